@@ -1,0 +1,88 @@
+//! Everything that the layer knows about this process.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+use runlist_gate::{PerProcess, Slot, Tenant};
+use runlist_opencl::Api;
+use rustc_hash::FxHashMap;
+
+use crate::boundary::{contain, explain};
+use crate::memory::Allocations;
+use crate::stream::Stream;
+use crate::watcher::Watcher;
+
+static NEXT: AtomicPtr<Api> = AtomicPtr::new(ptr::null_mut());
+static PROCESS: PerProcess<Process> = PerProcess::new(Process::new);
+
+/// An OpenCL object or SVM address, as a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Handle(usize);
+
+impl Handle {
+    pub(crate) fn of(object: *mut c_void) -> Self {
+        Self(object.expose_provenance())
+    }
+
+    pub(crate) fn raw(self) -> *mut c_void {
+        ptr::with_exposed_provenance_mut(self.0)
+    }
+}
+
+pub(crate) struct Process {
+    /// Without a tenant there are no terms to keep, so the program is shown no devices.
+    pub(crate) tenant: Option<Tenant>,
+    /// By root device. Those live as long as the process.
+    pub(crate) slots: Mutex<FxHashMap<Handle, Option<Slot>>>,
+    /// By command queue.
+    pub(crate) streams: RwLock<FxHashMap<Handle, Arc<Stream>>>,
+    /// The queue that each command buffer was made for.
+    pub(crate) command_buffers: Mutex<FxHashMap<Handle, Handle>>,
+    pub(crate) allocations: Allocations,
+    pub(crate) watcher: Watcher,
+}
+
+impl Process {
+    fn new() -> Self {
+        let tenant = Tenant::join();
+        Self {
+            tenant: tenant
+                .inspect_err(|error| explain(format_args!("hiding every device: {error}")))
+                .ok(),
+            slots: Mutex::default(),
+            streams: RwLock::default(),
+            command_buffers: Mutex::default(),
+            allocations: Allocations::default(),
+            watcher: Watcher::default(),
+        }
+    }
+}
+
+pub(crate) fn process() -> &'static Process {
+    PROCESS.get()
+}
+
+/// A process can hold two loaders, or reload one. The latest is the surest to be still there.
+pub(crate) fn set_next(api: Api) {
+    NEXT.store(Box::into_raw(Box::new(api)), Ordering::Release);
+}
+
+/// The functions below this layer.
+pub(crate) fn next() -> &'static Api {
+    // SAFETY: no hook is installed before `set_next`, and its box is never freed.
+    unsafe { &*NEXT.load(Ordering::Acquire) }
+}
+
+/// Lets go of all held work, and keeps our threads out of a driver that is being torn down.
+pub(crate) extern "C" fn shut_down() {
+    contain(|| {
+        let process = process();
+        if let Some(tenant) = &process.tenant {
+            tenant.let_go();
+        }
+        process.watcher.stop();
+    });
+}
