@@ -138,7 +138,8 @@ pub enum Cap<T> {
 }
 
 impl<T> Cap<T> {
-    fn into_option(self) -> Option<T> {
+    /// The cap, if there is one.
+    pub fn into_option(self) -> Option<T> {
         match self {
             Self::Lifted => None,
             Self::At(cap) => Some(cap),
