@@ -1,0 +1,112 @@
+//! `runlist run`: becomes a tenant, then becomes the command.
+//!
+//! Nothing stays behind to relay stdio, signals or the exit status, so they cannot be got wrong.
+
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{env, mem, ptr};
+
+use anyhow::{Result, bail, ensure};
+use runlist_daemon::Domain;
+use runlist_devices::{LAYERS_VARIABLE, Loader};
+use runlist_pages::TENANT_VARIABLE;
+use runlist_protocol::{Reply, Request, TermsChange};
+
+use crate::cli::Run;
+use crate::shims::Shims;
+use crate::{client, complain};
+
+// The exit statuses of `env`.
+pub(crate) const CANNOT_START: u8 = 125;
+const CANNOT_EXECUTE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// Rust's runtime ignores `SIGPIPE` before `main` and resets it before `exec`, so what we inherited
+/// has to be noted earlier still.
+static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = note_sigpipe;
+
+extern "C" fn note_sigpipe() {
+    // SAFETY: all zeros is a valid `sigaction`, and the call only reads the present one.
+    let handler = unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(libc::SIGPIPE, ptr::null(), &raw mut action);
+        action.sa_sigaction
+    };
+    SIGPIPE_WAS_IGNORED.store(handler == libc::SIG_IGN, Relaxed);
+}
+
+pub(crate) fn run(arguments: Run) -> ExitCode {
+    let mut command = match prepare(arguments) {
+        Ok(command) => command,
+        Err(error) => {
+            complain(format_args!("{error:#}"));
+            return CANNOT_START.into();
+        }
+    };
+    if SIGPIPE_WAS_IGNORED.load(Relaxed) {
+        // SAFETY: `signal` is async-signal-safe.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+                Ok(())
+            });
+        }
+    }
+    let error = command.exec();
+    complain(format_args!("cannot run {}: {error}", command.get_program().display()));
+    if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE }.into()
+}
+
+fn prepare(Run { name, terms, command: words }: Run) -> Result<Command> {
+    let Some((program, arguments)) = words.split_first() else { bail!("no command was given") };
+    let terms = TermsChange::from(terms);
+    let mut command = Command::new(program);
+    command.args(arguments);
+
+    let shims = Shims::unpack()?;
+    command.env(LAYERS_VARIABLE, layers(&shims.opencl_layer()));
+    match Loader::find() {
+        Loader::Absent | Loader::Usable => {}
+        Loader::Substitute(loader) => {
+            let folder = shims.link_loader(&loader)?;
+            let rest = env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty());
+            command.env("LD_LIBRARY_PATH", join([Some(folder.into()), rest].into_iter().flatten()));
+        }
+        Loader::Unusable(loader) => {
+            let problem =
+                format!("{} cannot load layers (ocl-icd 2.3 and later can)", loader.display());
+            ensure!(terms == TermsChange::default(), "{problem}, so the terms cannot be applied");
+            complain(format_args!("{problem}, so the command runs unscheduled"));
+        }
+    }
+
+    let domain = Domain::for_client()?;
+    let file_name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
+    let request = Request::Run { name, program: file_name.chars().take(256).collect(), terms };
+    let Some(Reply::Admitted { folder, warning }) = client::ask(&domain, &request, true)? else {
+        bail!("the daemon gave an answer that makes no sense")
+    };
+    warning.inspect(|warning| complain(warning));
+    command.env(TENANT_VARIABLE, domain.tenants_folder().join(folder));
+    Ok(command)
+}
+
+/// Ours goes next to the driver, under the user's own layers and in place of any earlier release.
+fn layers(ours: &Path) -> OsString {
+    let inherited = env::var_os(LAYERS_VARIABLE).unwrap_or_default();
+    let others = env::split_paths(&inherited)
+        .filter(|layer| layer.file_name().is_some_and(|name| Some(name) != ours.file_name()));
+    join([ours.into()].into_iter().chain(others.map(OsString::from)))
+}
+
+fn join(paths: impl Iterator<Item = OsString>) -> OsString {
+    paths.collect::<Vec<_>>().join(OsStr::new(":"))
+}
