@@ -1,0 +1,13 @@
+//! The `runlist` binary with real processes, on the machine's OpenCL driver.
+//!
+//! No test asserts a speed. They wait for states, and use kernels whose end they control.
+
+mod clients;
+mod command_line;
+mod failure;
+mod memory;
+mod packaging;
+mod scheduling;
+mod semantics;
+mod support;
+mod trust;
