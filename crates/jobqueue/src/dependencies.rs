@@ -41,6 +41,11 @@ impl Dependencies {
         watched.fences.push((registration, on_failure));
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     pub(crate) fn fail(&mut self) {
         self.0.get_or_insert_default().failed = true;
     }

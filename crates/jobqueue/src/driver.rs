@@ -143,6 +143,7 @@ impl<T> Completion<T> {
     ///
     /// The next poll refunds the job's credits. Jobs may complete in any order, but the fences of
     /// one queue or entity signal in the order of submission.
+    #[inline]
     pub fn complete(mut self, result: Result<(), FenceError>) {
         self.reported = true;
         self.shell

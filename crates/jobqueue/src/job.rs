@@ -35,6 +35,7 @@ struct Reservation<T> {
 }
 
 impl<T: Send + 'static> Job<T> {
+    #[inline]
     pub(crate) fn prepare(
         shell: &Arc<Shell<T>>,
         stream: StreamKey,
@@ -89,6 +90,7 @@ impl<T: Send + 'static> Job<T> {
     /// signals when it is over. From here on nothing allocates on the job's behalf.
     ///
     /// Fails, handing the payload back, only if the queue or entity no longer takes work.
+    #[inline]
     pub fn submit(self) -> Result<Fence, Rejected<T>> {
         let Self {
             mut reservation,
@@ -103,6 +105,7 @@ impl<T: Send + 'static> Job<T> {
 }
 
 impl<T> Drop for Reservation<T> {
+    #[inline]
     fn drop(&mut self) {
         if !self.used {
             self.shell.update(|machine| machine.unreserve(self.stream));

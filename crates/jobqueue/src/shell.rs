@@ -14,7 +14,7 @@ use core::task::Waker;
 use crate::error::{Ending, Outcome};
 use crate::fence::Listener;
 use crate::machine::{Machine, Step, Suspect};
-use crate::sync::Lock;
+use crate::sync::{Guard, Lock};
 use crate::{Completion, Driver, Fence, Instant, Signaller};
 
 type Baton<T> = Box<dyn Driver<Payload = T>>;
@@ -34,25 +34,23 @@ struct Guarded<T> {
 }
 
 impl<T> Shell<T> {
-    /// Records an event, and wakes the waker if that made work which no poller will see.
+    /// Records an event.
     #[inline]
     pub(crate) fn update<R>(&self, event: impl FnOnce(&mut Machine<T>) -> R) -> R {
-        self.update_guarded(|guarded| event(&mut guarded.machine))
+        let mut guard = self.guarded.lock();
+        let answer = event(&mut guard.machine);
+        self.unlock_and_wake(guard);
+        answer
     }
 
+    /// Wakes the waker if there is work which no poller will see.
     #[inline]
-    fn update_guarded<R>(&self, event: impl FnOnce(&mut Guarded<T>) -> R) -> R {
-        let mut wake = false;
-        let answer = self.guarded.with(|guarded| {
-            let answer = event(guarded);
-            wake = !guarded.woken && guarded.driver.is_some() && guarded.machine.has_work();
-            guarded.woken |= wake;
-            answer
-        });
-        if wake {
+    fn unlock_and_wake(&self, mut guard: Guard<'_, Guarded<T>>) {
+        if !guard.woken && guard.driver.is_some() && guard.machine.has_work() {
+            guard.woken = true;
+            drop(guard);
             self.waker.wake_by_ref();
         }
-        answer
     }
 }
 
@@ -68,40 +66,108 @@ impl<T: Send + 'static> Shell<T> {
     }
 
     pub(crate) fn poll(self: &Arc<Self>, now: Instant) -> Option<Instant> {
-        self.drive(|machine| machine.advance_clock(now))
+        let mut guard = self.guarded.lock();
+        guard.machine.advance_clock(now);
+        self.drive(guard)
     }
 
     pub(crate) fn close(self: &Arc<Self>) {
-        self.drive(Machine::close);
+        let mut guard = self.guarded.lock();
+        guard.machine.close();
+        self.drive(guard);
     }
 
-    /// Records an event, then works until nothing is left, unless another call already does.
-    fn drive(self: &Arc<Self>, event: impl FnOnce(&mut Machine<T>)) -> Option<Instant> {
+    /// Works until nothing is left, unless another call already does. Returns the next deadline.
+    fn drive(self: &Arc<Self>, guard: Guard<'_, Guarded<T>>) -> Option<Instant> {
         let mut poller = Poller {
             shell: self,
             driver: None,
-            deadline: None,
         };
-        let mut step = self.guarded.with(|guarded| {
-            event(&mut guarded.machine);
-            poller.driver = Some(guarded.driver.take()?);
-            guarded.woken = false;
-            poller.next_step(guarded)
-        });
-        while let Some(current) = step {
-            poller.carry_out(current);
-            if poller.driver.is_none() {
-                break;
-            }
-            step = self.guarded.with(|guarded| poller.next_step(guarded));
+        // Bound after the poller, so that a panic unlocks before the poller's destructor locks.
+        let mut guard = guard;
+        poller.driver = guard.driver.take();
+        let driver = poller.driver.as_deref_mut()?;
+        guard.woken = false;
+
+        let epoch = guard.machine.epoch();
+        // A reset can take seconds, and a timer armed from the time before it would expire early.
+        // So a reset ends the poll, and the waker asks for another.
+        while (guard.machine.epoch() == epoch || guard.machine.is_closed())
+            && let Some(step) = guard.machine.next_step()
+        {
+            guard = self.carry_out(step, driver, guard);
         }
-        // Only a closed domain leaves the poller holding the driver.
-        if let Some(driver) = poller.driver.take() {
-            let closed = self.guarded.with(|guarded| guarded.closed.take());
-            drop(driver);
+
+        if guard.machine.is_closed() {
+            let closed = guard.closed.take();
+            drop(guard);
+            drop(poller.driver.take());
             closed?.signal(Ok(()));
+            return None;
         }
-        poller.deadline
+        let deadline = guard.machine.next_deadline();
+        guard.driver = poller.driver.take();
+        self.unlock_and_wake(guard);
+        deadline
+    }
+
+    /// Carries out a step, unlocking for as long as the caller's code runs.
+    #[inline]
+    fn carry_out<'a>(
+        self: &'a Arc<Self>,
+        step: Step,
+        driver: &mut dyn Driver<Payload = T>,
+        mut guard: Guard<'a, Guarded<T>>,
+    ) -> Guard<'a, Guarded<T>> {
+        match step {
+            Step::Run(job) => {
+                let (dispatch, payload) = guard.machine.dispatch(job);
+                drop(guard);
+                driver.run_job(payload, Completion::new(Arc::clone(self), dispatch));
+                guard = self.guarded.lock();
+                let Some(watched) = guard.machine.mark_scheduled(job) else {
+                    return guard;
+                };
+                drop(guard);
+                watched.notify();
+            }
+            Step::Retire(job) => {
+                let record = guard.machine.retire(job);
+                if record.needs_cleanup() {
+                    drop(guard);
+                    record.clean_up_and_signal();
+                } else {
+                    // The usual case, which runs none of the caller's code unless someone waits.
+                    let Some(watched) = record.set_finished() else {
+                        return guard;
+                    };
+                    drop(guard);
+                    watched.notify();
+                }
+            }
+            Step::Judge(suspect) => {
+                drop(guard);
+                self.judge(suspect, driver);
+            }
+            Step::Stop(ring) => {
+                drop(guard);
+                driver.stop(ring);
+            }
+            Step::Closed(signaller) => {
+                drop(guard);
+                signaller.signal(Ok(()));
+            }
+        }
+        self.guarded.lock()
+    }
+
+    #[cold]
+    fn judge(&self, suspect: Suspect, driver: &mut dyn Driver<Payload = T>) {
+        let verdict = driver.timed_out(&suspect.timeout);
+        if self.update(|machine| machine.judge(suspect, verdict)) {
+            let recovery = driver.reset(&suspect.timeout);
+            self.update(|machine| machine.recover(suspect, recovery));
+        }
     }
 }
 
@@ -112,71 +178,22 @@ impl<T: Send + 'static> Listener for Shell<T> {
     }
 }
 
+/// Holds the driver during a poll.
 struct Poller<'a, T> {
-    shell: &'a Arc<Shell<T>>,
+    shell: &'a Shell<T>,
     driver: Option<Baton<T>>,
-    deadline: Option<Instant>,
-}
-
-impl<T: Send + 'static> Poller<'_, T> {
-    #[inline]
-    fn next_step(&mut self, guarded: &mut Guarded<T>) -> Option<Step<T>> {
-        let step = guarded.machine.next_step();
-        if step.is_none() && !guarded.machine.is_closed() {
-            self.deadline = guarded.machine.next_deadline();
-            guarded.driver = self.driver.take();
-        }
-        step
-    }
-
-    #[inline]
-    fn carry_out(&mut self, step: Step<T>) {
-        let Some(driver) = &mut self.driver else {
-            unreachable!("only the holder of the driver is given steps");
-        };
-        match step {
-            Step::Run(dispatch, payload, mut fence) => {
-                driver.run_job(payload, Completion::new(Arc::clone(self.shell), dispatch));
-                fence.signal_scheduled(Ok(()));
-            }
-            Step::Retire(retired) => retired.signal(),
-            Step::Stop(ring) => driver.stop(ring),
-            Step::Closed(signaller) => signaller.signal(Ok(())),
-            Step::Judge(suspect) => self.judge(suspect),
-        }
-    }
-
-    #[cold]
-    fn judge(&mut self, suspect: Suspect) {
-        let Some(driver) = &mut self.driver else {
-            return;
-        };
-        let verdict = driver.timed_out(&suspect.timeout);
-        if !self.shell.update(|machine| machine.judge(suspect, verdict)) {
-            return;
-        }
-        let recovery = driver.reset(&suspect.timeout);
-        // A reset can take seconds, and a timer armed from the time before it would expire early.
-        // So this poll ends here, and the waker asks for another.
-        self.shell.update_guarded(|guarded| {
-            guarded.machine.recover(suspect, recovery);
-            if !guarded.machine.is_closed() {
-                self.deadline = Some(guarded.machine.now());
-                guarded.driver = self.driver.take();
-            }
-        });
-    }
 }
 
 impl<T> Drop for Poller<'_, T> {
     /// The driver is still here only if something panicked, which leaves the hardware in an
     /// unknown state.
+    #[inline]
     fn drop(&mut self) {
         if let Some(driver) = self.driver.take() {
-            self.shell.update_guarded(|guarded| {
-                guarded.machine.end_all(Ending::DeviceLost);
-                guarded.driver = Some(driver);
-            });
+            let mut guard = self.shell.guarded.lock();
+            guard.machine.end_all(Ending::DeviceLost);
+            guard.driver = Some(driver);
+            self.shell.unlock_and_wake(guard);
         }
     }
 }

@@ -8,11 +8,13 @@ pub(crate) use core::sync::atomic::{AtomicI32, AtomicU32};
 pub(crate) use loom::sync::atomic::{AtomicI32, AtomicU32};
 
 #[cfg(loom)]
-use loom::sync::Mutex;
+use loom::sync::{Mutex, MutexGuard};
 #[cfg(not(any(loom, feature = "std")))]
-use spin::mutex::SpinMutex as Mutex;
+use spin::mutex::{SpinMutex as Mutex, SpinMutexGuard as MutexGuard};
 #[cfg(all(not(loom), feature = "std"))]
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
+
+pub(crate) type Guard<'a, T> = MutexGuard<'a, T>;
 
 /// A mutex under which no caller's code ever runs, not even a destructor.
 pub(crate) struct Lock<T>(Mutex<T>);
@@ -23,14 +25,15 @@ impl<T> Lock<T> {
     }
 
     #[inline]
-    pub(crate) fn with<R>(&self, section: impl FnOnce(&mut T) -> R) -> R {
+    pub(crate) fn lock(&self) -> Guard<'_, T> {
+        let guard = self.0.lock();
         #[cfg(any(loom, feature = "std"))]
-        let mut guard = self
-            .0
-            .lock()
-            .unwrap_or_else(std::sync::PoisonError::into_inner);
-        #[cfg(not(any(loom, feature = "std")))]
-        let mut guard = self.0.lock();
-        section(&mut guard)
+        let guard = guard.unwrap_or_else(std::sync::PoisonError::into_inner);
+        guard
+    }
+
+    #[inline]
+    pub(crate) fn with<R>(&self, section: impl FnOnce(&mut T) -> R) -> R {
+        section(&mut self.lock())
     }
 }

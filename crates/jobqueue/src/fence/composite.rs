@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem;
 
-use super::{Fence, Listener, Registration, Waiter, latch};
+use super::{Fence, Listener, Registration, Waiter};
 use crate::FenceError;
 use crate::error::Outcome;
 use crate::sync::Lock;
@@ -71,7 +71,7 @@ impl Composite {
                 Ok(registration) => registrations.push(registration),
                 Err(this) => {
                     if let Some(fence) = member.result().and_then(|got| this.signalled(0, got)) {
-                        latch::notify(&fence);
+                        fence.notify();
                     }
                 }
             }
@@ -95,6 +95,6 @@ impl Listener for Composite {
         })?;
         // A long-lived member must not collect the remains of every `any` that it lost.
         drop(registrations);
-        self.fence.latch().set(result).then(|| self.fence.clone())
+        self.fence.set(result).then(|| self.fence.clone())
     }
 }

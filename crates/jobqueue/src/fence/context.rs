@@ -4,7 +4,7 @@ use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use core::fmt;
 
-use super::{ContextId, Fence, latch};
+use super::{ContextId, Fence};
 use crate::FenceError;
 use crate::error::Outcome;
 use crate::sync::Lock;
@@ -48,9 +48,9 @@ impl Signaller {
         let Some(sequence) = &self.sequence else {
             return fence.signal(result);
         };
-        sequence.with(|sequence| sequence.record(fence.seqno, result));
+        sequence.with(|sequence| sequence.record(fence.seqno(), result));
         while let Some(watched) = sequence.with(Sequence::publish) {
-            latch::notify(&watched);
+            watched.notify();
         }
     }
 }
@@ -141,7 +141,7 @@ impl Sequence {
     fn record(&mut self, seqno: u64, result: Outcome) {
         let index = self
             .pending
-            .partition_point(|(fence, _)| fence.seqno < seqno);
+            .partition_point(|(fence, _)| fence.seqno() < seqno);
         self.pending[index].1 = Some(result);
     }
 
@@ -150,7 +150,7 @@ impl Sequence {
         loop {
             let result = self.pending.front()?.1?;
             let (fence, _) = self.pending.pop_front()?;
-            if fence.latch().set(result) {
+            if fence.set(result) {
                 return Some(fence);
             }
         }

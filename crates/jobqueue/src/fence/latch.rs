@@ -5,7 +5,6 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::mem;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use slab::Slab;
@@ -49,11 +48,12 @@ pub(super) struct Latch {
 #[derive(Default)]
 struct Waiters {
     registered: Slab<Waiter>,
-    /// Links the fences that [`notify`] has yet to visit, which spares it an allocation.
+    /// Links the fences that [`Fence::notify`] has yet to visit, which spares it an allocation.
     next_to_notify: Option<Fence>,
 }
 
 impl Latch {
+    #[inline]
     pub(super) fn new() -> Self {
         Self {
             state: AtomicU32::new(PENDING),
@@ -76,7 +76,7 @@ impl Latch {
         }))
     }
 
-    /// Publishes the result, and says whether the caller must go on to [`notify`].
+    /// Publishes the result, and says whether the caller must go on to [`Fence::notify`].
     #[inline]
     #[must_use]
     pub(super) fn set(&self, result: Outcome) -> bool {
@@ -120,23 +120,25 @@ impl Latch {
     }
 }
 
-/// Calls the waiters of a fence that was just set, and of every fence that they set in turn.
-pub(super) fn notify(fence: &Fence) {
-    let mut backlog = Some(fence.clone());
-    while let Some(fence) = backlog.take() {
-        let waiters = fence.latch().waiters.with(Option::take);
-        let (Some(mut waiters), Some(result)) = (waiters, fence.result()) else {
-            unreachable!("only a watched fence that has been set is notified");
-        };
-        backlog = waiters.next_to_notify.take();
-        for waiter in waiters.registered.drain() {
-            if let Some(nested) = waiter.call(result) {
-                let rest = mem::take(&mut backlog);
-                nested
-                    .latch()
-                    .waiters
-                    .with(|waiters| waiters.get_or_insert_default().next_to_notify = rest);
-                backlog = Some(nested);
+impl Fence {
+    /// Calls the waiters of a fence that was just set, and of every fence that they set in turn.
+    pub(crate) fn notify(&self) {
+        let mut backlog = Some(self.clone());
+        while let Some(fence) = backlog.take() {
+            let waiters = fence.latch().waiters.with(Option::take);
+            let (Some(mut waiters), Some(result)) = (waiters, fence.result()) else {
+                unreachable!("only a watched fence that has been set is notified");
+            };
+            backlog = waiters.next_to_notify.take();
+            for waiter in waiters.registered.drain() {
+                if let Some(nested) = waiter.call(result) {
+                    let rest = backlog.take();
+                    nested
+                        .latch()
+                        .waiters
+                        .with(|waiters| waiters.get_or_insert_default().next_to_notify = rest);
+                    backlog = Some(nested);
+                }
             }
         }
     }

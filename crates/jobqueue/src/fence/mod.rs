@@ -46,9 +46,9 @@ use latch::Latch;
 #[derive(Clone)]
 pub struct Fence {
     cell: Arc<Cell>,
-    stage: Stage,
-    /// Kept in the handle, so that a job's cell can be allocated before it has a number.
-    seqno: u64,
+    /// The sequence number, perhaps with [`SCHEDULED`]. Kept in the handle, so that a job's cell can
+    /// be allocated before it has a number.
+    position: u64,
 }
 
 /// The one allocation behind both fences of a job.
@@ -58,11 +58,9 @@ struct Cell {
     finished: Latch,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Scheduled,
-    Finished,
-}
+/// Marks a handle to a cell's scheduled fence. Sharing a word lets a `Fence` travel in two
+/// registers, and no count of jobs will ever reach this bit.
+const SCHEDULED: u64 = 1 << 63;
 
 /// Identifies a context by an address that its fences keep alive, which needs no global counter.
 #[derive(Clone, Default)]
@@ -95,8 +93,9 @@ impl Fence {
     }
 
     /// The fence's position in its context, counted from 1.
+    #[inline]
     pub fn seqno(&self) -> u64 {
-        self.seqno
+        self.position & !SCHEDULED
     }
 
     /// Compares two fences of one context, where the greater never signals before the lesser.
@@ -106,7 +105,8 @@ impl Fence {
             (Some(ours), Some(theirs)) => Arc::ptr_eq(&ours.0, &theirs.0),
             _ => Arc::ptr_eq(&self.cell, &other.cell),
         };
-        (related && self.stage == other.stage).then(|| self.seqno.cmp(&other.seqno))
+        (related && self.is_scheduled() == other.is_scheduled())
+            .then(|| self.seqno().cmp(&other.seqno()))
     }
 
     /// For a job's fence, the one that signals once the job has been handed to its ring, or with
@@ -116,39 +116,63 @@ impl Fence {
     /// follow with no gap. It then starts before the earlier job's result is known.
     pub fn scheduled(&self) -> Option<Self> {
         self.cell.scheduled.is_some().then(|| Self {
-            stage: Stage::Scheduled,
-            ..self.clone()
+            cell: Arc::clone(&self.cell),
+            position: self.position | SCHEDULED,
         })
     }
 
     /// A job's fence, to be [numbered](Self::numbered) before anyone sees it.
+    #[inline]
     pub(crate) fn for_job(context: ContextId) -> Self {
         Self::allocate(Some(context), Some(Latch::new()))
     }
 
     #[inline]
     pub(crate) fn numbered(self, seqno: u64) -> Self {
-        Self { seqno, ..self }
+        Self {
+            position: seqno,
+            ..self
+        }
     }
 
     /// Only the fence's one producer may call this, once, with no lock held.
     #[inline]
     pub(crate) fn signal(&self, result: Outcome) {
-        if self.latch().set(result) {
-            latch::notify(self);
+        if self.set(result) {
+            self.notify();
         }
     }
 
-    /// Signals the job's scheduled fence, unless an earlier dispatch did.
+    /// The half of signalling that runs no callback, and so may happen under a lock. Says whether
+    /// the other half, [`notify`](Self::notify), must follow.
     #[inline]
-    pub(crate) fn signal_scheduled(&mut self, result: Outcome) {
-        self.stage = Stage::Scheduled;
-        if !self.is_signalled() {
-            self.signal(result);
-        }
-        self.stage = Stage::Finished;
+    #[must_use]
+    pub(crate) fn set(&self, result: Outcome) -> bool {
+        self.latch().set(result)
     }
 
+    #[inline]
+    pub(crate) fn was_scheduled(&self) -> bool {
+        self.cell
+            .scheduled
+            .as_ref()
+            .and_then(Latch::result)
+            .is_some()
+    }
+
+    /// Sets a job's scheduled fence, unless an earlier dispatch did, and returns it if it has
+    /// waiters to notify.
+    #[inline]
+    pub(crate) fn set_scheduled(&self, result: Outcome) -> Option<Self> {
+        let latch = self.cell.scheduled.as_ref()?;
+        if latch.result().is_none() && latch.set(result) {
+            self.scheduled()
+        } else {
+            None
+        }
+    }
+
+    #[inline]
     fn allocate(context: Option<ContextId>, scheduled: Option<Latch>) -> Self {
         Self {
             cell: Arc::new(Cell {
@@ -156,15 +180,19 @@ impl Fence {
                 scheduled,
                 finished: Latch::new(),
             }),
-            stage: Stage::Finished,
-            seqno: 1,
+            position: 1,
         }
     }
 
     #[inline]
+    fn is_scheduled(&self) -> bool {
+        self.position & SCHEDULED != 0
+    }
+
+    #[inline]
     fn latch(&self) -> &Latch {
-        match (self.stage, &self.cell.scheduled) {
-            (Stage::Scheduled, Some(scheduled)) => scheduled,
+        match &self.cell.scheduled {
+            Some(scheduled) if self.is_scheduled() => scheduled,
             _ => &self.cell.finished,
         }
     }
@@ -173,7 +201,7 @@ impl Fence {
 impl fmt::Debug for Fence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Fence")
-            .field("seqno", &self.seqno)
+            .field("seqno", &self.seqno())
             .field("result", &self.result())
             .finish_non_exhaustive()
     }

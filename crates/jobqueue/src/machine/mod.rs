@@ -21,13 +21,13 @@ mod stream;
 use slab::Slab;
 
 pub(crate) use pool::QueueKeys;
-pub(crate) use record::{Retired, Submission};
+pub(crate) use record::Submission;
 pub(crate) use recovery::Suspect;
 pub(crate) use ring::Dispatch;
 
 use crate::collections::{MinTree, WorkList};
 use crate::error::Ending;
-use crate::{Fence, Instant, RingId, Signaller};
+use crate::{Instant, RingId, Signaller};
 use pool::Pool;
 use record::Record;
 use ring::Ring;
@@ -38,9 +38,11 @@ pub(crate) type StreamKey = usize;
 pub(crate) type PoolKey = usize;
 
 /// Something that must happen outside the lock before the next step is asked for.
-pub(crate) enum Step<T> {
-    Run(Dispatch, T, Fence),
-    Retire(Retired<T>),
+pub(crate) enum Step {
+    /// [`Machine::dispatch`] the job before unlocking, and hand it to the driver.
+    Run(JobKey),
+    /// [`Machine::retire`] the job before unlocking, and signal its fence.
+    Retire(JobKey),
     Judge(Suspect),
     Stop(RingId),
     Closed(Signaller),
@@ -95,10 +97,6 @@ impl<T> Machine<T> {
         self.now = self.now.max(now);
     }
 
-    pub(crate) fn now(&self) -> Instant {
-        self.now
-    }
-
     pub(crate) fn epoch(&self) -> u64 {
         self.epoch
     }
@@ -112,6 +110,9 @@ impl<T> Machine<T> {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        if self.has_work() {
+            return Some(self.now);
+        }
         self.timers.min().map(|(deadline, _)| deadline)
     }
 
@@ -119,7 +120,7 @@ impl<T> Machine<T> {
     /// compete. A pool has finished closing once its streams and rings need nothing more. Timers
     /// come last, so that a job which has completed is never taken for hung.
     #[inline]
-    pub(crate) fn next_step(&mut self) -> Option<Step<T>> {
+    pub(crate) fn next_step(&mut self) -> Option<Step> {
         loop {
             let step = if let Some(stream) = self.stream_work.pop() {
                 self.step_stream(stream)

@@ -204,7 +204,7 @@ impl<T> Machine<T> {
     }
 
     /// Announces that a pool has closed, and frees it once nothing can name it.
-    pub(super) fn step_pool(&mut self, key: PoolKey) -> Option<Step<T>> {
+    pub(super) fn step_pool(&mut self, key: PoolKey) -> Option<Step> {
         let pool = &mut self.pools[key];
         let closed = pool.closed.take();
         if !pool.has_handle && pool.streams.is_empty() {

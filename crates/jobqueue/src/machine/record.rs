@@ -32,7 +32,7 @@ pub(super) enum Phase {
     Done(Outcome),
 }
 
-pub(super) struct Record<T> {
+pub(crate) struct Record<T> {
     /// Absent while the driver has it.
     pub(super) payload: Option<T>,
     pub(super) dependencies: Dependencies,
@@ -59,30 +59,43 @@ impl<T> Linked<RING_LIST> for Record<T> {
     }
 }
 
-/// What is left of a job, to be disposed of outside the lock.
-pub(crate) struct Retired<T> {
-    pub(super) payload: Option<T>,
-    pub(super) dependencies: Dependencies,
-    pub(super) fence: Fence,
-    pub(super) result: Outcome,
-}
-
-impl<T> Retired<T> {
-    /// Whoever sees the fence signalled may rely on the job's resources being gone.
+/// How a retired job is disposed of.
+impl<T> Record<T> {
+    /// Whether there is more to do than to set the finished fence.
     #[inline]
-    pub(crate) fn signal(self) {
-        let _signal_even_if_a_destructor_panics = SignalOnDrop(self.fence, self.result);
+    pub(crate) fn needs_cleanup(&self) -> bool {
+        self.payload.is_some() || !self.dependencies.is_empty() || !self.fence.was_scheduled()
+    }
+
+    /// Whoever sees the fence signalled may rely on the job's resources being gone.
+    pub(crate) fn clean_up_and_signal(self) {
+        let _signal_even_if_a_destructor_panics = SignalOnDrop(&self.fence, self.result());
         drop(self.dependencies);
         drop(self.payload);
     }
+
+    /// Sets the fence of a job that needs no cleanup, and returns it if it has waiters to notify.
+    #[inline]
+    pub(crate) fn set_finished(self) -> Option<Fence> {
+        self.fence.set(self.result()).then_some(self.fence)
+    }
+
+    #[inline]
+    fn result(&self) -> Outcome {
+        let Phase::Done(result) = self.phase else {
+            unreachable!("only a job that is done retires");
+        };
+        result
+    }
 }
 
-struct SignalOnDrop(Fence, Outcome);
+struct SignalOnDrop<'a>(&'a Fence, Outcome);
 
-impl Drop for SignalOnDrop {
-    #[inline]
+impl Drop for SignalOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.signal_scheduled(self.1);
+        if let Some(scheduled) = self.0.set_scheduled(self.1) {
+            scheduled.notify();
+        }
         self.0.signal(self.1);
     }
 }

@@ -164,13 +164,13 @@ impl<T> Machine<T> {
     }
 
     #[inline]
-    pub(super) fn expired_timer(&self) -> Option<Step<T>> {
+    pub(super) fn expired_timer(&self) -> Option<Step> {
         let (_, id) = self.timers.min().filter(|&(at, _)| at <= self.now)?;
         self.accuse(id, false)
     }
 
     #[inline]
-    pub(super) fn reported_fault(&mut self, id: RingId) -> Option<Step<T>> {
+    pub(super) fn reported_fault(&mut self, id: RingId) -> Option<Step> {
         let accused = self.rings[id.0].fault.take()?;
         self.oldest_running(id)
             .filter(|&(_, ticket)| ticket == accused)?;
@@ -179,7 +179,7 @@ impl<T> Machine<T> {
         self.accuse(id, true)
     }
 
-    fn accuse(&self, id: RingId, fault: bool) -> Option<Step<T>> {
+    fn accuse(&self, id: RingId, fault: bool) -> Option<Step> {
         let ring = &self.rings[id.0];
         debug_assert!(ring.state == RingState::Open && ring.reported.is_empty());
         let job = ring.running.first()?;

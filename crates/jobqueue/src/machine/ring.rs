@@ -7,7 +7,7 @@ use super::{JobKey, Machine, PoolKey, Step};
 use crate::collections::List;
 use crate::error::{Ending, Outcome};
 use crate::policy::RunQueue;
-use crate::{FenceError, Instant, RingConfig, RingId};
+use crate::{Fence, FenceError, Instant, RingConfig, RingId};
 
 /// Identifies one trip of a job to the driver.
 #[derive(Clone, Copy)]
@@ -103,7 +103,7 @@ impl<T> Machine<T> {
     }
 
     #[inline]
-    pub(super) fn step_ring(&mut self, id: RingId) -> Option<Step<T>> {
+    pub(super) fn step_ring(&mut self, id: RingId) -> Option<Step> {
         let ring = &mut self.rings[id.0];
         match ring.state {
             RingState::Open => {}
@@ -126,8 +126,7 @@ impl<T> Machine<T> {
         if let Some(step) = self.reported_fault(id) {
             return Some(step);
         }
-        let job = self.dispatchable(id)?;
-        Some(self.dispatch(id, job))
+        self.dispatchable(id).map(Step::Run)
     }
 
     #[inline]
@@ -152,12 +151,13 @@ impl<T> Machine<T> {
     }
 
     #[inline]
-    fn dispatch(&mut self, id: RingId, job: JobKey) -> Step<T> {
+    pub(crate) fn dispatch(&mut self, job: JobKey) -> (Dispatch, T) {
         self.dispatches += 1;
         let ticket = self.dispatches;
         let record = &mut self.jobs[job];
         let was = core::mem::replace(&mut record.phase, Phase::Running { ticket });
-        let (stream, next, fence) = (record.stream, record.in_stream.next(), record.fence.clone());
+        let (stream, next, seqno) = (record.stream, record.in_stream.next(), record.fence.seqno());
+        let id = self.streams[stream].ring;
         let Some(payload) = record.payload.take() else {
             unreachable!("a job that is not with the driver has its payload");
         };
@@ -180,11 +180,17 @@ impl<T> Machine<T> {
         }
         let dispatch = Dispatch {
             ring: id,
-            seqno: fence.seqno(),
+            seqno,
             job,
             ticket,
         };
-        Step::Run(dispatch, payload, fence)
+        (dispatch, payload)
+    }
+
+    /// Sets the job's scheduled fence, and returns it if it has waiters to notify.
+    #[inline]
+    pub(crate) fn mark_scheduled(&self, job: JobKey) -> Option<Fence> {
+        self.jobs[job].fence.set_scheduled(Ok(()))
     }
 
     /// Refunds and charges the jobs that have completed, and lets their streams retire them.

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::record::{Phase, Record, Retired, STREAM_LIST, Submission};
+use super::record::{Phase, Record, STREAM_LIST, Submission};
 use super::{JobKey, Machine, PoolKey, Step, StreamKey};
 use crate::collections::{Links, List};
 use crate::dependencies::Readiness;
@@ -70,6 +70,7 @@ impl Stream {
 
 impl<T> Machine<T> {
     /// Makes room for one job, and returns the context that its fence belongs to.
+    #[inline]
     pub(crate) fn reserve(&mut self, key: StreamKey, credits: u32) -> Result<ContextId, Error> {
         let stream = &mut self.streams[key];
         let limit = self.rings[stream.ring.0].config.credit_limit;
@@ -198,14 +199,22 @@ impl<T> Machine<T> {
 
     /// Retires the stream's oldest job if it is over, or else winds up a stream that has ended.
     #[inline]
-    pub(super) fn step_stream(&mut self, key: StreamKey) -> Option<Step<T>> {
+    pub(super) fn step_stream(&mut self, key: StreamKey) -> Option<Step> {
         let stream = &mut self.streams[key];
         let Some(oldest) = stream.jobs.first() else {
             return self.wind_up_stream(key);
         };
-        let result = stream.result_of(&mut self.jobs[oldest])?;
+        let record = &mut self.jobs[oldest];
+        record.phase = Phase::Done(stream.result_of(record)?);
+        Some(Step::Retire(oldest))
+    }
+
+    /// Removes a stream's oldest job, which is done.
+    #[inline]
+    pub(crate) fn retire(&mut self, oldest: JobKey) -> Record<T> {
+        let key = self.jobs[oldest].stream;
+        let stream = &mut self.streams[key];
         stream.jobs.remove(&mut self.jobs, oldest);
-        let record = self.jobs.remove(oldest);
         self.rings[stream.ring.0].load -= 1;
 
         let has_more = match stream.jobs.first() {
@@ -219,15 +228,10 @@ impl<T> Machine<T> {
             stream.front = stream.jobs.first();
             self.examine_front(key);
         }
-        Some(Step::Retire(Retired {
-            payload: record.payload,
-            dependencies: record.dependencies,
-            fence: record.fence,
-            result,
-        }))
+        self.jobs.remove(oldest)
     }
 
-    fn wind_up_stream(&mut self, key: StreamKey) -> Option<Step<T>> {
+    fn wind_up_stream(&mut self, key: StreamKey) -> Option<Step> {
         let stream = &mut self.streams[key];
         stream.ending?;
         let closed = stream.closed.take();
