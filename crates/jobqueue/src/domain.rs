@@ -14,6 +14,67 @@ use crate::{Driver, Error, Fence, Instant, Policy, Queue, RingConfig, Scheduler}
 /// Its [queues](Self::queue) and [schedulers](Self::scheduler) share one waker and one
 /// [`poll`](Self::poll), which is why a reset cannot race with a dispatch or with another reset.
 /// Dropping the domain [closes](Self::close) it.
+///
+/// ```
+/// use std::task::Waker;
+/// use std::time::Duration;
+/// use runlist_jobqueue::{
+///     Completion, Driver, FenceError, Instant, Recovery, ResetDomain, RingConfig, RingId, Timeout,
+/// };
+///
+/// struct Commands {
+///     repeatable: bool,
+/// }
+///
+/// /// Finishes nothing until it has been reset.
+/// #[derive(Default)]
+/// struct Device {
+///     working: bool,
+///     stuck: Vec<(Commands, Completion<Commands>)>,
+/// }
+///
+/// impl Driver for Device {
+///     type Payload = Commands;
+///
+///     fn run_job(&mut self, commands: Commands, completion: Completion<Commands>) {
+///         if self.working {
+///             completion.complete(Ok(()));
+///         } else {
+///             self.stuck.push((commands, completion));
+///         }
+///     }
+///
+///     fn stop(&mut self, ring: RingId) {
+///         self.stuck.retain(|(_, completion)| completion.ring() != ring);
+///     }
+///
+///     fn reset(&mut self, _hang: &Timeout) -> Recovery {
+///         self.working = true;
+///         for (commands, completion) in self.stuck.drain(..) {
+///             if commands.repeatable {
+///                 let _ = completion.resubmit(commands);
+///             }
+///         }
+///         Recovery::Domain
+///     }
+/// }
+///
+/// let domain = ResetDomain::new(Device::default(), Waker::noop().clone());
+/// let config = RingConfig::new(4).timeout(Duration::from_secs(1));
+/// let (rogue, game) = (domain.queue(config)?, domain.queue(config)?);
+/// let hangs = rogue.prepare(Commands { repeatable: true }, 1)?.submit()?;
+/// let draws = game.prepare(Commands { repeatable: true }, 1)?.submit()?;
+/// let counts = game.prepare(Commands { repeatable: false }, 1)?.submit()?;
+///
+/// let mut now = Instant::ZERO;
+/// while let Some(deadline) = domain.poll(now) {
+///     now = deadline;
+/// }
+/// assert_eq!(hangs.result(), Some(Err(FenceError::Guilty)));
+/// assert_eq!(draws.result(), Some(Ok(())));
+/// assert_eq!(counts.result(), Some(Err(FenceError::Innocent)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct ResetDomain<T: Send + 'static> {
     pub(crate) shell: Arc<Shell<T>>,
     closed: Fence,

@@ -113,6 +113,15 @@ pub enum Recovery {
 /// Dropping it declares that the device is done with the job, which then ends with
 /// [`FenceError::Cancelled`], or with the error of the reset or teardown in progress. A completion
 /// from before a reset or [`Driver::stop`] of its ring is ignored.
+///
+/// A job cannot be both finished and run again:
+///
+/// ```compile_fail,E0382
+/// # fn both(completion: runlist_jobqueue::Completion<()>) {
+/// completion.complete(Ok(()));
+/// completion.resubmit(());
+/// # }
+/// ```
 #[must_use = "dropping a completion cancels its job"]
 pub struct Completion<T> {
     shell: Arc<Shell<T>>,

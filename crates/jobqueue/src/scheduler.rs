@@ -14,6 +14,35 @@ use crate::{Error, Fence, Job, Policy, Priority, Rejected, RingConfig, RingId};
 /// Each ring takes the front job of the entity that its [`Policy`] picks. If that job does not fit,
 /// the ring waits for credits, so small jobs cannot starve a large one. Nothing is preempted.
 /// Dropping the scheduler [closes](Self::close) it.
+///
+/// ```
+/// use std::sync::mpsc;
+/// use std::task::Waker;
+/// use runlist_jobqueue::{Instant, Policy, Priority, ResetDomain, RingConfig};
+/// # use runlist_jobqueue::{Completion, Driver, RingId};
+/// # struct Logger(mpsc::Sender<char>);
+/// # impl Driver for Logger {
+/// #     type Payload = char;
+/// #     fn run_job(&mut self, name: char, completion: Completion<char>) {
+/// #         self.0.send(name).unwrap();
+/// #         completion.complete(Ok(()));
+/// #     }
+/// #     fn stop(&mut self, _: RingId) {}
+/// # }
+///
+/// let (log, ran) = mpsc::channel();
+/// let domain = ResetDomain::new(Logger(log), Waker::noop().clone());
+/// let scheduler = domain.scheduler(1, RingConfig::new(1), Policy::RoundRobin)?;
+/// let a = scheduler.entity(Priority::Normal)?;
+/// let b = scheduler.entity(Priority::Normal)?;
+/// let urgent = scheduler.entity(Priority::High)?;
+/// for (entity, name) in [(&a, 'a'), (&a, 'a'), (&b, 'b'), (&b, 'b'), (&urgent, '!')] {
+///     entity.prepare(name, 1)?.submit()?;
+/// }
+/// domain.poll(Instant::ZERO);
+/// assert_eq!(ran.try_iter().collect::<String>(), "!abab");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Scheduler<T> {
     shell: Arc<Shell<T>>,
     pool: PoolKey,

@@ -19,12 +19,17 @@ impl Instant {
         Self(nanos)
     }
 
+    /// The instant `elapsed` after the origin, or the end of the clock's range of 584 years.
+    pub fn from_elapsed(elapsed: Duration) -> Self {
+        Self::ZERO.checked_add(elapsed).unwrap_or(Self(u64::MAX))
+    }
+
     /// Nanoseconds since the origin.
     pub const fn as_nanos(self) -> u64 {
         self.0
     }
 
-    /// The instant `duration` later, or `None` beyond the clock's range of 584 years.
+    /// The instant `duration` later, or `None` beyond the clock's range.
     pub fn checked_add(self, duration: Duration) -> Option<Self> {
         let nanos = u64::try_from(duration.as_nanos()).ok()?;
         self.0.checked_add(nanos).map(Self)
