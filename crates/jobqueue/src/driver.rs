@@ -11,7 +11,8 @@ use crate::shell::Shell;
 ///
 /// Methods are called from within `poll` or `close`, one at a time, with no lock held. They may
 /// call back into this crate, but must not wait for a fence of their own domain. If one panics,
-/// the device counts as lost. The driver is dropped when its domain has closed.
+/// or anything else does during a poll, the device counts as lost. The driver is dropped when its
+/// domain has closed.
 pub trait Driver: Send + 'static {
     /// What a job carries, such as a command buffer with the memory that it uses.
     type Payload: Send + 'static;

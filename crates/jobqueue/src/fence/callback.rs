@@ -10,7 +10,8 @@ impl Fence {
     /// If the fence has already signalled, hands `callback` back uncalled.
     ///
     /// The callback runs on the signalling thread with no lock held, so it may use any part of this
-    /// crate. It delays that thread and must not panic: the best callbacks only record and wake.
+    /// crate. It delays that thread, so the best callbacks only record and wake. A panic reaches that
+    /// thread too, after the other waiters have been called.
     ///
     /// ```
     /// use std::sync::mpsc;

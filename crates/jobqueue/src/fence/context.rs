@@ -4,6 +4,7 @@ use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use core::fmt;
 
+use super::latch::resume_after_panic;
 use super::{ContextId, Fence};
 use crate::FenceError;
 use crate::error::Outcome;
@@ -49,9 +50,11 @@ impl Signaller {
             return fence.signal(result);
         };
         sequence.with(|sequence| sequence.record(fence.seqno(), result));
-        while let Some(watched) = sequence.with(Sequence::publish) {
-            watched.notify();
-        }
+        resume_after_panic(|| {
+            while let Some(watched) = sequence.with(Sequence::publish) {
+                watched.notify();
+            }
+        });
     }
 }
 

@@ -123,25 +123,64 @@ impl Latch {
 impl Fence {
     /// Calls the waiters of a fence that was just set, and of every fence that they set in turn.
     pub(crate) fn notify(&self) {
-        let mut backlog = Some(self.clone());
-        while let Some(fence) = backlog.take() {
-            let waiters = fence.latch().waiters.with(Option::take);
-            let (Some(mut waiters), Some(result)) = (waiters, fence.result()) else {
-                unreachable!("only a watched fence that has been set is notified");
-            };
-            backlog = waiters.next_to_notify.take();
-            for waiter in waiters.registered.drain() {
-                if let Some(nested) = waiter.call(result) {
-                    let rest = backlog.take();
-                    nested
-                        .latch()
-                        .waiters
-                        .with(|waiters| waiters.get_or_insert_default().next_to_notify = rest);
-                    backlog = Some(nested);
+        let mut notification = Notification::of(self);
+        resume_after_panic(|| notification.run());
+    }
+}
+
+struct Notification {
+    waiters: slab::IntoIter<Waiter>,
+    result: Outcome,
+    backlog: Option<Fence>,
+}
+
+impl Notification {
+    fn of(fence: &Fence) -> Self {
+        let waiters = fence.latch().waiters.with(Option::take);
+        let (Some(waiters), Some(result)) = (waiters, fence.result()) else {
+            unreachable!("only a watched fence that has been set is notified");
+        };
+        Self {
+            waiters: waiters.registered.into_iter(),
+            result,
+            backlog: waiters.next_to_notify,
+        }
+    }
+
+    fn run(&mut self) {
+        loop {
+            for (_, waiter) in &mut self.waiters {
+                if let Some(nested) = waiter.call(self.result) {
+                    nested.latch().waiters.with(|waiters| {
+                        waiters.get_or_insert_default().next_to_notify = self.backlog.take();
+                    });
+                    self.backlog = Some(nested);
                 }
+            }
+            let Some(next) = self.backlog.take() else {
+                return;
+            };
+            *self = Self::of(&next);
+        }
+    }
+}
+
+/// Runs `work`, and runs it again while unwinding if it panics, so that one faulty callback leaves
+/// no other waiter stranded. `work` must pick up where it left off.
+pub(super) fn resume_after_panic(work: impl FnMut()) {
+    struct Unfinished<F: FnMut()>(Option<F>);
+
+    impl<F: FnMut()> Drop for Unfinished<F> {
+        fn drop(&mut self) {
+            if let Some(work) = &mut self.0 {
+                work();
             }
         }
     }
+
+    let mut unfinished = Unfinished(None);
+    unfinished.0.insert(work)();
+    unfinished.0 = None;
 }
 
 impl Waiter {

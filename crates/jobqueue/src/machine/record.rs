@@ -69,7 +69,11 @@ impl<T> Record<T> {
 
     /// Whoever sees the fence signalled may rely on the job's resources being gone.
     pub(crate) fn clean_up_and_signal(self) {
-        let _signal_even_if_a_destructor_panics = SignalOnDrop(&self.fence, self.result());
+        let result = self.result();
+        let _signal_even_after_a_panic = SignalOnDrop(&self.fence, result);
+        if let Some(scheduled) = self.fence.set_scheduled(result) {
+            scheduled.notify();
+        }
         drop(self.dependencies);
         drop(self.payload);
     }
@@ -93,9 +97,6 @@ struct SignalOnDrop<'a>(&'a Fence, Outcome);
 
 impl Drop for SignalOnDrop<'_> {
     fn drop(&mut self) {
-        if let Some(scheduled) = self.0.set_scheduled(self.1) {
-            scheduled.notify();
-        }
         self.0.signal(self.1);
     }
 }

@@ -1,6 +1,7 @@
 //! Fences on their own.
 
 use std::cmp::Ordering;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 
 use runlist_jobqueue::{Fence, FenceContext, FenceError};
@@ -140,6 +141,17 @@ fn a_cancelled_callback_is_dropped_at_once() {
     let clone = Arc::clone(&captured);
     drop(fence.on_signal(move |_| drop(clone)));
     assert_eq!(Arc::strong_count(&captured), 1);
+}
+
+#[test]
+fn a_callback_that_panics_strands_no_other_waiter() {
+    let context = FenceContext::new();
+    let [(a, first), (b, second)] = [(); 2].map(|()| context.next_fence());
+    let _guard = first.on_signal(|_| panic!("the callback has a bug"));
+    let waiters = [Fence::all([&first]), Fence::all([&second])];
+    b.signal(Ok(()));
+    assert!(catch_unwind(AssertUnwindSafe(|| a.signal(Ok(())))).is_err());
+    assert_eq!(results(&waiters), [OK; 2]);
 }
 
 #[cfg(feature = "std")]

@@ -234,6 +234,35 @@ fn a_fault_fires_the_timer_early_but_never_against_the_next_job() {
 }
 
 #[test]
+fn a_fault_neither_hides_nor_is_hidden_by_other_work_on_the_ring() {
+    let (rig, queue) = Rig::with_queue(RingConfig::new(3));
+    rig.device.get().verdicts = [Verdict::Progressing; 2].into();
+    queue.push(rig.work(0));
+    rig.settle();
+    queue.push(rig.work(1));
+    queue.report_fault();
+    assert_eq!((rig.ran(), rig.timeouts().len()), (vec![0, 1], 1));
+    queue.report_fault();
+    rig.device.complete(queue.ring(), 1, Ok(()));
+    rig.settle();
+    assert_eq!(rig.timeouts().len(), 2);
+}
+
+#[test]
+fn a_client_found_guilty_during_resubmission_runs_nothing_more() {
+    let (rig, [_culprit, second], fences) = hang_beside_a_bystander(RingConfig::new(2));
+    rig.device.get().resubmit = true;
+    let second = Arc::new(second);
+    let faulty = Arc::clone(&second);
+    rig.device.get().during_run = Some(Box::new(move || faulty.report_fault()));
+    rig.drain();
+    assert_eq!(
+        (rig.ran(), results(&fences)),
+        (vec![0, 2, 3, 2], vec![GUILTY; 5])
+    );
+}
+
+#[test]
 fn extreme_timeouts_neither_spin_nor_overflow() {
     for (timeout, deadline) in [(Duration::ZERO, Some(6)), (Duration::MAX, None)] {
         let (rig, queue) = Rig::with_queue(RingConfig::new(1).timeout(timeout));

@@ -66,6 +66,26 @@ fn an_idle_entity_hoards_no_credit() {
 }
 
 #[test]
+fn fair_charges_nobody_for_idle_time_and_splits_a_batch_evenly() {
+    let (rig, scheduler) = Rig::with_scheduler(RingConfig::new(2), Policy::Fair);
+    let [batch, rival] = entities(&scheduler);
+    rig.run_until(ms(1000));
+    for _ in 0..3 {
+        batch.push(rig.work(0));
+    }
+    rig.settle();
+    for _ in 0..20 {
+        rival.push(rig.timed(1, ms(1)).costing(2));
+    }
+    rig.run_until(ms(1006));
+    for _ in 0..2 {
+        rig.device.complete(scheduler.rings()[0], 0, Ok(()));
+    }
+    rig.drain();
+    assert_eq!(rig.ran(), [0, 0, 1, 1, 1, 1, 1, 1, 0]);
+}
+
+#[test]
 fn a_blocked_entity_holds_up_no_other() {
     for policy in POLICIES {
         let (rig, scheduler) = Rig::with_scheduler(RingConfig::new(4), policy);

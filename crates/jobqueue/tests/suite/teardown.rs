@@ -1,9 +1,13 @@
 //! Closing and dropping, in any order and any state.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
+use std::task::Waker;
 
 use runlist_jobqueue::OnFailure::Fail;
-use runlist_jobqueue::{Error, Fence, Policy, Priority, RingConfig};
+use runlist_jobqueue::{
+    Completion, Driver, Error, Fence, Policy, Priority, Queue, RingConfig, RingId,
+};
 
 use crate::rig::{CANCELLED, Client, OK, PENDING, Rig, WATCHED, entities, results};
 
@@ -115,4 +119,27 @@ fn a_ring_number_is_reused_only_once_nothing_can_name_the_old_ring() {
         [meanwhile.ring().index(), rig.queue(WATCHED).ring().index()],
         [1, original.index()]
     );
+}
+
+#[test]
+fn a_payload_that_panics_when_dropped_strands_no_fence() {
+    struct Bomb(bool);
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            assert!(!self.0, "the payload has a bug");
+        }
+    }
+    struct Idle;
+    impl Driver for Idle {
+        type Payload = Bomb;
+        fn run_job(&mut self, _payload: Bomb, _completion: Completion<Bomb>) {}
+        fn stop(&mut self, _ring: RingId) {}
+    }
+    let queue = Queue::new(Idle, WATCHED, Waker::noop().clone());
+    let fences =
+        [true, false].map(|armed| queue.prepare(Bomb(armed), 1).unwrap().submit().unwrap());
+    assert!(catch_unwind(AssertUnwindSafe(|| queue.close())).is_err());
+    assert_eq!(results(&fences), [CANCELLED, PENDING]);
+    drop(queue);
+    assert_eq!(results(&fences), [CANCELLED; 2]);
 }
