@@ -47,16 +47,16 @@ impl<T: Send + 'static> Job<T> {
             Err(error) => return Err(Rejected { error, payload }),
         };
         Ok(Self {
-            reservation: Reservation {
-                shell: Arc::clone(shell),
-                stream,
-                used: false,
-            },
             submission: Submission {
                 payload,
                 credits,
                 dependencies: Dependencies::default(),
                 fence: Fence::for_job(context),
+            },
+            reservation: Reservation {
+                shell: Arc::clone(shell),
+                stream,
+                used: false,
             },
         })
     }

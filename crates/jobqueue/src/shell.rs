@@ -122,8 +122,9 @@ impl<T: Send + 'static> Shell<T> {
         match step {
             Step::Run(job) => {
                 let (dispatch, payload) = guard.machine.dispatch(job);
+                let completion = Completion::new(Arc::clone(self), dispatch);
                 drop(guard);
-                driver.run_job(payload, Completion::new(Arc::clone(self), dispatch));
+                driver.run_job(payload, completion);
                 guard = self.guarded.lock();
                 let Some(watched) = guard.machine.mark_scheduled(job) else {
                     return guard;

@@ -58,7 +58,7 @@ struct Progress {
 impl Composite {
     fn watch(members: &[&Fence], awaited: usize) -> Fence {
         let composite = Arc::new(Self {
-            fence: Fence::allocate(None, None),
+            fence: Fence::allocate(None, false),
             progress: Lock::new(Progress {
                 awaited,
                 result: Ok(()),

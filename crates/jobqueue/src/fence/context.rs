@@ -104,7 +104,7 @@ impl FenceContext {
 
     /// Issues the next fence, with its signaller.
     pub fn next_fence(&self) -> (Signaller, Fence) {
-        let fence = Fence::allocate(Some(self.id.clone()), None);
+        let fence = Fence::allocate(Some(self.id.clone()), false);
         let fence = self.sequence.with(|sequence| sequence.append(fence));
         let signaller = Signaller {
             fence: Some(fence.clone()),

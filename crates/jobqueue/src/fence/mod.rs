@@ -54,7 +54,9 @@ pub struct Fence {
 /// The one allocation behind both fences of a job.
 struct Cell {
     context: Option<ContextId>,
-    scheduled: Option<Latch>,
+    is_job: bool,
+    /// Used only by jobs.
+    scheduled: Latch,
     finished: Latch,
 }
 
@@ -69,13 +71,13 @@ pub(crate) struct ContextId(Arc<()>);
 impl Fence {
     /// A pending fence in a context of its own, and the only means to signal it.
     pub fn pending() -> (Signaller, Self) {
-        let fence = Self::allocate(None, None);
+        let fence = Self::allocate(None, false);
         (Signaller::unordered(fence.clone()), fence)
     }
 
     /// A fence that has already signalled `result`.
     pub fn signalled(result: Result<(), FenceError>) -> Self {
-        let fence = Self::allocate(None, None);
+        let fence = Self::allocate(None, false);
         fence.signal(result);
         fence
     }
@@ -115,7 +117,7 @@ impl Fence {
     /// A ring keeps order, so a job bound for the same ring can depend on this fence instead, and
     /// follow with no gap. It then starts before the earlier job's result is known.
     pub fn scheduled(&self) -> Option<Self> {
-        self.cell.scheduled.is_some().then(|| Self {
+        self.cell.is_job.then(|| Self {
             cell: Arc::clone(&self.cell),
             position: self.position | SCHEDULED,
         })
@@ -124,7 +126,7 @@ impl Fence {
     /// A job's fence, to be [numbered](Self::numbered) before anyone sees it.
     #[inline]
     pub(crate) fn for_job(context: ContextId) -> Self {
-        Self::allocate(Some(context), Some(Latch::new()))
+        Self::allocate(Some(context), true)
     }
 
     #[inline]
@@ -153,18 +155,14 @@ impl Fence {
 
     #[inline]
     pub(crate) fn was_scheduled(&self) -> bool {
-        self.cell
-            .scheduled
-            .as_ref()
-            .and_then(Latch::result)
-            .is_some()
+        self.cell.scheduled.result().is_some()
     }
 
     /// Sets a job's scheduled fence, unless an earlier dispatch did, and returns it if it has
     /// waiters to notify.
     #[inline]
     pub(crate) fn set_scheduled(&self, result: Outcome) -> Option<Self> {
-        let latch = self.cell.scheduled.as_ref()?;
+        let latch = &self.cell.scheduled;
         if latch.result().is_none() && latch.set(result) {
             self.scheduled()
         } else {
@@ -173,11 +171,12 @@ impl Fence {
     }
 
     #[inline]
-    fn allocate(context: Option<ContextId>, scheduled: Option<Latch>) -> Self {
+    fn allocate(context: Option<ContextId>, is_job: bool) -> Self {
         Self {
             cell: Arc::new(Cell {
                 context,
-                scheduled,
+                is_job,
+                scheduled: Latch::new(),
                 finished: Latch::new(),
             }),
             position: 1,
@@ -191,9 +190,10 @@ impl Fence {
 
     #[inline]
     fn latch(&self) -> &Latch {
-        match &self.cell.scheduled {
-            Some(scheduled) if self.is_scheduled() => scheduled,
-            _ => &self.cell.finished,
+        if self.is_scheduled() {
+            &self.cell.scheduled
+        } else {
+            &self.cell.finished
         }
     }
 }

@@ -132,7 +132,7 @@ impl<T> Machine<T> {
             self.finish(job, result);
         }
         self.watch_oldest(id);
-        self.flag_if_dispatchable(id);
+        self.choose_next(id);
     }
 
     fn finish(&mut self, job: JobKey, result: Outcome) {

@@ -41,6 +41,8 @@ pub(super) struct Ring {
     pub(super) state: RingState,
     /// Chooses between entities. A queue's ring has one stream, and nothing to choose.
     pub(super) run_queue: Option<Box<RunQueue>>,
+    /// The ready job whose turn it is.
+    pub(super) chosen: Option<JobKey>,
     /// In the driver's hands, oldest first.
     pub(super) running: List<RING_LIST>,
     /// Completed since the last poll.
@@ -65,6 +67,7 @@ impl Ring {
             config,
             state: RingState::Open,
             run_queue: run_queue.map(Box::new),
+            chosen: None,
             running: List::EMPTY,
             reported: List::EMPTY,
             resubmitted: List::EMPTY,
@@ -129,24 +132,26 @@ impl<T> Machine<T> {
         self.dispatchable(id).map(Step::Run)
     }
 
+    /// Asks for a step if the ring can dispatch, after any change to readiness, ranks or credits.
     #[inline]
-    pub(super) fn flag_if_dispatchable(&mut self, id: RingId) {
+    pub(super) fn choose_next(&mut self, id: RingId) {
+        let ring = &mut self.rings[id.0];
+        if let Some(run_queue) = &ring.run_queue {
+            let stream = run_queue
+                .first()
+                .map(|slot| self.pools[ring.pool].streams[slot]);
+            ring.chosen = stream.and_then(|stream| self.streams[stream].ready);
+        }
         if self.dispatchable(id).is_some() {
             self.ring_work.push(id.0);
         }
     }
 
-    /// The job whose turn it is, if it fits. No other job may pass it.
+    /// The next job, if it fits. No other job may pass it.
     #[inline]
     fn dispatchable(&self, id: RingId) -> Option<JobKey> {
         let ring = &self.rings[id.0];
-        let job = ring.resubmitted.first().or_else(|| {
-            let slot = ring
-                .run_queue
-                .as_ref()
-                .map_or(Some(0), |ready| ready.first())?;
-            self.streams[*self.pools[ring.pool].streams.get(slot)?].ready
-        })?;
+        let job = ring.resubmitted.first().or(ring.chosen)?;
         (self.jobs[job].credits <= ring.config.credit_limit - ring.credits).then_some(job)
     }
 
@@ -173,7 +178,7 @@ impl<T> Machine<T> {
         ring.running.push_back(&mut self.jobs, job);
         self.watch_oldest(id);
         if was == Phase::Resubmitted {
-            self.flag_if_dispatchable(id);
+            self.choose_next(id);
         } else {
             self.streams[stream].front = next;
             self.examine_front(stream);
@@ -215,6 +220,6 @@ impl<T> Machine<T> {
             self.ring_work.push(id.0);
         }
         self.watch_oldest(id);
-        self.flag_if_dispatchable(id);
+        self.choose_next(id);
     }
 }

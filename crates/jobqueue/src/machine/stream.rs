@@ -106,11 +106,10 @@ impl<T> Machine<T> {
         let stream = &mut self.streams[key];
         stream.last_seqno += 1;
         self.submissions += 1;
-        let fence = job.fence.numbered(stream.last_seqno);
-        let job = self.jobs.insert(Record {
+        let record = Record {
             payload: Some(job.payload),
             dependencies: job.dependencies,
-            fence: fence.clone(),
+            fence: job.fence.numbered(stream.last_seqno),
             phase: Phase::Waiting,
             stream: key,
             credits: job.credits,
@@ -118,7 +117,9 @@ impl<T> Machine<T> {
             arrival: self.submissions,
             in_stream: Links::DETACHED,
             on_ring: Links::DETACHED,
-        });
+        };
+        let fence = record.fence.clone();
+        let job = self.jobs.insert(record);
         stream.jobs.push_back(&mut self.jobs, job);
         self.rings[stream.ring.0].load += 1;
         if stream.front.is_none() {
@@ -141,7 +142,7 @@ impl<T> Machine<T> {
         if let Some(run_queue) = &mut self.rings[ring.0].run_queue {
             run_queue.set_priority(&mut stream.account, priority);
         }
-        self.flag_if_dispatchable(ring);
+        self.choose_next(ring);
     }
 
     pub(crate) fn close_stream(&mut self, key: StreamKey) {
@@ -187,14 +188,14 @@ impl<T> Machine<T> {
             return;
         }
         stream.ready = ready;
-        let ring = stream.ring;
-        if let Some(run_queue) = &mut self.rings[ring.0].run_queue {
-            match ready {
-                Some(job) => run_queue.offer(&mut stream.account, self.jobs[job].arrival),
-                None => run_queue.withdraw(&mut stream.account),
-            }
+        let (id, account) = (stream.ring, &mut stream.account);
+        let ring = &mut self.rings[id.0];
+        match (&mut ring.run_queue, ready) {
+            (Some(run_queue), Some(job)) => run_queue.offer(account, self.jobs[job].arrival),
+            (Some(run_queue), None) => run_queue.withdraw(account),
+            (None, _) => ring.chosen = ready,
         }
-        self.flag_if_dispatchable(ring);
+        self.choose_next(id);
     }
 
     /// Retires the stream's oldest job if it is over, or else winds up a stream that has ended.
@@ -205,7 +206,9 @@ impl<T> Machine<T> {
             return self.wind_up_stream(key);
         };
         let record = &mut self.jobs[oldest];
-        record.phase = Phase::Done(stream.result_of(record)?);
+        if !matches!(record.phase, Phase::Done(_)) {
+            record.phase = Phase::Done(stream.result_of(record)?);
+        }
         Some(Step::Retire(oldest))
     }
 
