@@ -1,6 +1,7 @@
 //! The header is current, and C programs built against it run cleanly under valgrind.
 
 use std::env;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
 
@@ -34,7 +35,8 @@ fn run_under_valgrind(source: &str) -> Option<String> {
                 !env::var("CI").is_ok_and(|ci| ci == "true"),
                 "CI needs {tool}"
             );
-            eprintln!("skipped: {source} needs {tool}");
+            #[expect(clippy::explicit_write, reason = "the harness swallows `eprintln!`")]
+            writeln!(io::stderr(), "skipped: {source} needs {tool}").unwrap();
             return None;
         }
     }

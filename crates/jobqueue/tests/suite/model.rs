@@ -30,7 +30,8 @@ fn op() -> impl Strategy<Value = Op> {
     let dependencies = prop::collection::vec((0..100_usize, any::<bool>()), 0..3);
     let succeeds = || prop::bool::weighted(0.8);
     prop_oneof![
-        30 => (0..QUEUES, 0..=LIMIT + 1, dependencies).prop_map(|(q, cost, on)| Op::Submit(q, cost, on)),
+        30 => (0..QUEUES, 0..=LIMIT + 1, dependencies)
+            .prop_map(|(q, cost, on)| Op::Submit(q, cost, on)),
         20 => (0..QUEUES, 0..4_usize, succeeds()).prop_map(|(q, nth, ok)| Op::Complete(q, nth, ok)),
         8 => (0..EXTERNALS, succeeds()).prop_map(|(fence, ok)| Op::Signal(fence, ok)),
         4 => (0..QUEUES, any::<[bool; 2]>()).prop_map(|(q, [all, again])| Op::Hang(q, all, again)),
