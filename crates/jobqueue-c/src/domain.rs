@@ -148,9 +148,7 @@ pub unsafe extern "C" fn rljq_entity_set_rings(
             return Err(Status::WrongHandle);
         };
         // SAFETY: the caller's promise.
-        let chosen = unsafe { array(rings, count) }?
-            .iter()
-            .map(|&index| find_ring(&own, index));
+        let chosen = unsafe { array(rings, count) }?.iter().map(|&index| find_ring(&own, index));
         Ok(entity.set_rings(&chosen.collect::<Result<Vec<_>, _>>()?)?)
     })
 }

@@ -172,9 +172,6 @@ impl Driver {
         required(self.run_job)?;
         required(self.stop)?;
         let callbacks = Arc::new(Callbacks(self));
-        Ok(ResetDomain::new(
-            Adapter(Arc::clone(&callbacks)),
-            callbacks.into(),
-        ))
+        Ok(ResetDomain::new(Adapter(Arc::clone(&callbacks)), callbacks.into()))
     }
 }

@@ -48,14 +48,12 @@ pub extern "C" fn rljq_fence_new(
 ) -> Status {
     status(|| {
         let (signaller_out, fence_out) = (required(signaller)?, required(fence)?);
-        let (signaller, fence) = match (context != NULL)
-            .then(|| Shared::get(context))
-            .transpose()?
-        {
-            None => Fence::pending(),
-            Some(Shared::Context(context)) => context.next_fence(),
-            Some(_) => return Err(Status::WrongHandle),
-        };
+        let (signaller, fence) =
+            match (context != NULL).then(|| Shared::get(context)).transpose()? {
+                None => Fence::pending(),
+                Some(Shared::Context(context)) => context.next_fence(),
+                Some(_) => return Err(Status::WrongHandle),
+            };
         signaller_out.write(Slot::new().fill(Object::Signaller(signaller)));
         fence_out.write(Shared::Fence(fence).issue());
         Ok(())
@@ -137,11 +135,7 @@ pub unsafe extern "C" fn rljq_fence_combine(
         let handles = unsafe { array(fences, count) }?.iter().copied();
         let members = handles.map(get_fence).collect::<Result<Vec<_>, _>>()?;
         let out = required(combined)?;
-        let fence = if all {
-            Fence::all(&members)
-        } else {
-            Fence::any(&members)
-        };
+        let fence = if all { Fence::all(&members) } else { Fence::any(&members) };
         out.write(Shared::Fence(fence).issue());
         Ok(())
     })

@@ -52,10 +52,7 @@ pub extern "C" fn rljq_job_prepare(
 ) -> Status {
     status(|| {
         let out = required(job)?;
-        let payload = || Payload {
-            data: Data(Opaque::new(data), free_data),
-            slot: Slot::new(),
-        };
+        let payload = || Payload { data: Data(Opaque::new(data), free_data), slot: Slot::new() };
         let prepared = match Shared::get(client)? {
             Shared::Queue(queue) => queue.prepare(payload(), credits),
             Shared::Entity(entity, _) => entity.prepare(payload(), credits),
@@ -141,11 +138,9 @@ pub extern "C" fn rljq_resubmit(completion: Handle, data: *mut c_void) -> Status
     status(|| {
         let ((completion, free_data), slot) = take_completion(completion)?;
         let data = Data(Opaque::new(data), free_data);
-        completion
-            .resubmit(Payload { data, slot })
-            .map_err(|payload| {
-                payload.data.disown();
-                Status::NotResetting
-            })
+        completion.resubmit(Payload { data, slot }).map_err(|payload| {
+            payload.data.disown();
+            Status::NotResetting
+        })
     })
 }

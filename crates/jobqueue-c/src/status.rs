@@ -47,21 +47,12 @@ pub enum Status {
 const MESSAGES: [(Status, &CStr); 17] = [
     (Status::Ok, c"success"),
     (Status::NullHandle, c"the handle is null"),
-    (
-        Status::StaleHandle,
-        c"the handle has been released or consumed",
-    ),
-    (
-        Status::WrongHandle,
-        c"the handle names another kind of object",
-    ),
+    (Status::StaleHandle, c"the handle has been released or consumed"),
+    (Status::WrongHandle, c"the handle names another kind of object"),
     (Status::NullPointer, c"a required pointer is null"),
     (Status::UnknownValue, c"a number is outside its enumeration"),
     (Status::ZeroCredits, c"a job must cost at least one credit"),
-    (
-        Status::Oversize,
-        c"the job costs more than the ring's credit limit",
-    ),
+    (Status::Oversize, c"the job costs more than the ring's credit limit"),
     (Status::Closed, c"closed to new work"),
     (Status::Guilty, c"banned for hanging the device"),
     (Status::DeviceLost, c"the device is lost"),
@@ -92,9 +83,7 @@ impl From<Error> for Status {
 #[unsafe(no_mangle)]
 pub extern "C" fn rljq_status_message(status: u32) -> *const c_char {
     let known = MESSAGES.iter().find(|&&(known, _)| known as u32 == status);
-    known
-        .map_or(c"unknown status", |&(_, message)| message)
-        .as_ptr()
+    known.map_or(c"unknown status", |&(_, message)| message).as_ptr()
 }
 
 /// Lets an exported function use `?`.

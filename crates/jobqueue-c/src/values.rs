@@ -50,10 +50,7 @@ impl FenceResult {
         [
             (Outcome::Success as u32, Ok(())),
             (Outcome::Cancelled as u32, Err(FenceError::Cancelled)),
-            (
-                Outcome::DependencyFailed as u32,
-                Err(FenceError::DependencyFailed),
-            ),
+            (Outcome::DependencyFailed as u32, Err(FenceError::DependencyFailed)),
             (Outcome::Guilty as u32, Err(FenceError::Guilty)),
             (Outcome::Innocent as u32, Err(FenceError::Innocent)),
             (Outcome::DeviceLost as u32, Err(FenceError::DeviceLost)),
@@ -71,9 +68,7 @@ impl FenceResult {
             _ => 0,
         };
         let outcome = result.map_or(Outcome::Pending as u32, |result| {
-            let known = Self::meanings(code)
-                .into_iter()
-                .find(|&(_, known)| known == result);
+            let known = Self::meanings(code).into_iter().find(|&(_, known)| known == result);
             known.map_or(Outcome::Failed as u32, |(outcome, _)| outcome)
         });
         Self { outcome, code }
@@ -145,9 +140,7 @@ pub(crate) fn decode<T>(
     meanings: impl IntoIterator<Item = (u32, T)>,
 ) -> Result<T, Status> {
     let known = meanings.into_iter().find(|&(known, _)| known == value);
-    known
-        .map(|(_, meaning)| meaning)
-        .ok_or(Status::UnknownValue)
+    known.map(|(_, meaning)| meaning).ok_or(Status::UnknownValue)
 }
 
 /// How much a ring holds, and how it treats a job that does not finish.

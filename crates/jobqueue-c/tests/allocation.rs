@@ -11,10 +11,7 @@ static RUNS: AtomicU64 = AtomicU64::new(0);
 
 extern "C" fn run_job(_: *mut c_void, _: usize, _: u64, _: *mut c_void, completion: c::Handle) {
     RUNS.fetch_add(1, Relaxed);
-    assert_eq!(
-        c::rljq_complete(completion, c::FenceResult::default()),
-        c::Status::Ok
-    );
+    assert_eq!(c::rljq_complete(completion, c::FenceResult::default()), c::Status::Ok);
 }
 
 extern "C" fn stop(_: *mut c_void, _: usize) {}
@@ -37,10 +34,7 @@ fn submitting_dispatching_and_completing_allocate_nothing() {
         wake: None,
         free_context: None,
     };
-    let config = c::RingConfig {
-        credit_limit: 4,
-        ..Default::default()
-    };
+    let config = c::RingConfig { credit_limit: 4, ..Default::default() };
     let domain = output(|out| c::rljq_domain_new(Some(&driver), out));
     let queue = output(|out| {
         c::rljq_queue_new(domain, Some(&config), out, Some(&mut MaybeUninit::uninit()))

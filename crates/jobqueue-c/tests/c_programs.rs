@@ -12,9 +12,8 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 #[test]
 fn the_header_matches_the_sources() {
     let config = cbindgen::Config::from_file(Path::new(ROOT).join("cbindgen.toml")).unwrap();
-    let bindings = cbindgen::Builder::new()
-        .with_config(config)
-        .with_src(Path::new(ROOT).join("src/lib.rs"));
+    let bindings =
+        cbindgen::Builder::new().with_config(config).with_src(Path::new(ROOT).join("src/lib.rs"));
     let mut header = Vec::new();
     bindings.generate().unwrap().write(&mut header);
     expect_file!["../include/runlist_jobqueue.h"].assert_eq(&String::from_utf8(header).unwrap());
@@ -31,31 +30,18 @@ fn output_of(command: &mut Command) -> String {
 fn run_under_valgrind(source: &str) -> Option<String> {
     for tool in ["cc", "valgrind"] {
         if Command::new(tool).arg("--version").output().is_err() {
-            assert!(
-                !env::var("CI").is_ok_and(|ci| ci == "true"),
-                "CI needs {tool}"
-            );
+            assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "CI needs {tool}");
             #[expect(clippy::explicit_write, reason = "the harness swallows `eprintln!`")]
             writeln!(io::stderr(), "skipped: {source} needs {tool}").unwrap();
             return None;
         }
     }
     // Cargo builds the shared library next to the test.
-    let library = env::current_exe()
-        .unwrap()
-        .with_file_name("librunlist_jobqueue_c.so");
+    let library = env::current_exe().unwrap().with_file_name("librunlist_jobqueue_c.so");
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(source.replace(['/', '.'], "-"));
     output_of(
         Command::new("cc")
-            .args([
-                "-std=c99",
-                "-Wall",
-                "-Wextra",
-                "-Wpedantic",
-                "-Werror",
-                "-g",
-                "-pthread",
-            ])
+            .args(["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-g", "-pthread"])
             .args(["-Iinclude", source, "-o"])
             .args([&program, &library])
             .current_dir(ROOT),

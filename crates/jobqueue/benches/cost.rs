@@ -71,10 +71,7 @@ fn bare_mutex() -> Round {
     let queue = Mutex::new(VecDeque::new());
     Box::new(move || {
         time_each(|| {
-            black_box(&queue)
-                .lock()
-                .unwrap()
-                .push_back(black_box(0_usize));
+            black_box(&queue).lock().unwrap().push_back(black_box(0_usize));
             black_box(black_box(&queue).lock().unwrap().pop_front());
         })
     })
@@ -113,9 +110,8 @@ fn busy_queue(depth: usize) -> Round {
 fn busy_scheduler(policy: Policy, entities: usize) -> Round {
     let domain = ResetDomain::new(Ring, Waker::noop().clone());
     let scheduler = domain.scheduler(1, RingConfig::new(1), policy).unwrap();
-    let entities: Vec<_> = (0..entities)
-        .map(|_| scheduler.entity(Priority::Normal).unwrap())
-        .collect();
+    let entities: Vec<_> =
+        (0..entities).map(|_| scheduler.entity(Priority::Normal).unwrap()).collect();
     for (index, entity) in entities.iter().enumerate() {
         (0..2).for_each(|_| submit(entity.prepare(index, 1)));
     }

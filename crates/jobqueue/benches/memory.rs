@@ -24,10 +24,7 @@ fn report<T>(name: &str, make: impl FnMut() -> T) {
     let heap = allocation_counter::measure(|| {
         kept.extend(std::iter::repeat_with(make).take(COUNT.into()));
     });
-    println!(
-        "  {name:<32} {:>7} bytes",
-        heap.bytes_current / i64::from(COUNT)
-    );
+    println!("  {name:<32} {:>7} bytes", heap.bytes_current / i64::from(COUNT));
 }
 
 fn main() {
@@ -37,12 +34,8 @@ fn main() {
     let queue = Queue::new(NeverPolled, config, waker());
 
     println!("Heap for each of {COUNT} objects");
-    report("queue that stands alone", || {
-        Queue::new(NeverPolled, config, waker())
-    });
+    report("queue that stands alone", || Queue::new(NeverPolled, config, waker()));
     report("entity", || scheduler.entity(Priority::Normal).unwrap());
     report("queue in a shared domain", || domain.queue(config).unwrap());
-    report("queued job, 8-byte payload", || {
-        queue.prepare(0, 1).unwrap().submit().unwrap()
-    });
+    report("queued job, 8-byte payload", || queue.prepare(0, 1).unwrap().submit().unwrap());
 }

@@ -24,23 +24,14 @@ impl RingConfig {
     ///
     /// A credit is whatever the ring runs out of: slots, bytes or command words.
     pub const fn new(credit_limit: u32) -> Self {
-        Self {
-            credit_limit,
-            timeout: None,
-            max_extensions: None,
-            max_resubmissions: 1,
-        }
+        Self { credit_limit, timeout: None, max_extensions: None, max_resubmissions: 1 }
     }
 
     /// Calls [`Driver::timed_out`](crate::Driver::timed_out) once a job has been the oldest on
     /// the ring for this long. Waiting for dependencies, credits or earlier jobs does not count.
     pub const fn timeout(mut self, timeout: Duration) -> Self {
         // With no length at all, an extension would expire within the poll that granted it.
-        self.timeout = Some(if timeout.is_zero() {
-            Duration::from_nanos(1)
-        } else {
-            timeout
-        });
+        self.timeout = Some(if timeout.is_zero() { Duration::from_nanos(1) } else { timeout });
         self
     }
 

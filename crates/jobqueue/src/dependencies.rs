@@ -52,9 +52,7 @@ impl Dependencies {
 
     #[inline]
     pub(crate) fn readiness(&mut self) -> Readiness {
-        self.0
-            .as_deref_mut()
-            .map_or(Readiness::Ready, Watched::readiness)
+        self.0.as_deref_mut().map_or(Readiness::Ready, Watched::readiness)
     }
 }
 
@@ -67,10 +65,6 @@ impl Watched {
             self.failed |= result.is_err() && *on_failure == OnFailure::Fail;
             self.settled += 1;
         }
-        if self.failed {
-            Readiness::Failed
-        } else {
-            Readiness::Ready
-        }
+        if self.failed { Readiness::Failed } else { Readiness::Ready }
     }
 }

@@ -128,8 +128,7 @@ impl<T: Send + 'static> ResetDomain<T> {
     /// Declares the device gone, as on an unplug, with the consequences of
     /// [`Verdict::DeviceGone`](crate::Verdict::DeviceGone) at the next poll.
     pub fn report_device_lost(&self) {
-        self.shell
-            .update(|machine| machine.end_all(Ending::DeviceLost));
+        self.shell.update(|machine| machine.end_all(Ending::DeviceLost));
     }
 
     /// Refuses new work, [stops](Driver::stop) every ring, cancels every unfinished job in order,
@@ -151,8 +150,6 @@ impl<T: Send + 'static> Drop for ResetDomain<T> {
 
 impl<T: Send + 'static> fmt::Debug for ResetDomain<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResetDomain")
-            .field("epoch", &self.epoch())
-            .finish_non_exhaustive()
+        f.debug_struct("ResetDomain").field("epoch", &self.epoch()).finish_non_exhaustive()
     }
 }

@@ -132,11 +132,7 @@ pub struct Completion<T> {
 
 impl<T> Completion<T> {
     pub(crate) fn new(shell: Arc<Shell<T>>, dispatch: Dispatch) -> Self {
-        Self {
-            shell,
-            dispatch,
-            reported: false,
-        }
+        Self { shell, dispatch, reported: false }
     }
 
     /// The ring that the job is to run on.
@@ -156,8 +152,7 @@ impl<T> Completion<T> {
     #[inline]
     pub fn complete(mut self, result: Result<(), FenceError>) {
         self.reported = true;
-        self.shell
-            .update(|machine| machine.complete(self.dispatch, Some(result)));
+        self.shell.update(|machine| machine.complete(self.dispatch, Some(result)));
     }
 
     /// During [`Driver::reset`], hands back a wiped job that is safe to run again from the start.
@@ -167,8 +162,7 @@ impl<T> Completion<T> {
     /// [resubmissions](crate::RingConfig::max_resubmissions). At any other time, or if the
     /// completion is stale, this returns the payload and acts like dropping the completion.
     pub fn resubmit(mut self, payload: T) -> Result<(), T> {
-        self.shell
-            .update(|machine| machine.take_back(self.dispatch, payload))?;
+        self.shell.update(|machine| machine.take_back(self.dispatch, payload))?;
         self.reported = true;
         Ok(())
     }
@@ -177,8 +171,7 @@ impl<T> Completion<T> {
 impl<T> Drop for Completion<T> {
     fn drop(&mut self) {
         if !self.reported {
-            self.shell
-                .update(|machine| machine.complete(self.dispatch, None));
+            self.shell.update(|machine| machine.complete(self.dispatch, None));
         }
     }
 }

@@ -53,11 +53,7 @@ impl<T: Send + 'static> Job<T> {
                 dependencies: Dependencies::default(),
                 fence: Fence::for_job(context),
             },
-            reservation: Reservation {
-                shell: Arc::clone(shell),
-                stream,
-                used: false,
-            },
+            reservation: Reservation { shell: Arc::clone(shell), stream, used: false },
         })
     }
 
@@ -92,10 +88,7 @@ impl<T: Send + 'static> Job<T> {
     /// Fails, handing the payload back, only if the queue or entity no longer takes work.
     #[inline]
     pub fn submit(self) -> Result<Fence, Rejected<T>> {
-        let Self {
-            mut reservation,
-            submission,
-        } = self;
+        let Self { mut reservation, submission } = self;
         reservation.used = true;
         reservation
             .shell
@@ -115,8 +108,6 @@ impl<T> Drop for Reservation<T> {
 
 impl<T> fmt::Debug for Job<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Job")
-            .field("credits", &self.submission.credits)
-            .finish_non_exhaustive()
+        f.debug_struct("Job").field("credits", &self.submission.credits).finish_non_exhaustive()
     }
 }

@@ -97,12 +97,7 @@ pub(crate) struct Account {
 
 impl Account {
     pub(crate) fn new(slot: usize, priority: Priority) -> Self {
-        Self {
-            slot,
-            priority,
-            virtual_time: VirtualTime::default(),
-            turn: None,
-        }
+        Self { slot, priority, virtual_time: VirtualTime::default(), turn: None }
     }
 
     /// Carries an idle entity's debt over to another ring's clock.
@@ -195,9 +190,10 @@ impl RunQueue {
         self.rank(account);
 
         let competing = self.ready_weight + if account.turn.is_some() { 0 } else { weight };
-        let least = self.ready.min().map_or(account.virtual_time, |rank| {
-            rank.virtual_time.min(account.virtual_time)
-        });
+        let least = self
+            .ready
+            .min()
+            .map_or(account.virtual_time, |rank| rank.virtual_time.min(account.virtual_time));
         self.floor = least.max(self.floor + VirtualSpan::of(runtime, competing));
     }
 

@@ -64,15 +64,13 @@ impl<T: Send + 'static> Queue<T> {
 
     /// The total cost of the jobs on the ring, as of the last poll.
     pub fn credits_in_flight(&self) -> u32 {
-        self.shell
-            .update(|machine| machine.credits_in_flight(self.keys.ring))
+        self.shell.update(|machine| machine.credits_in_flight(self.keys.ring))
     }
 
     /// Makes the next poll call [`Driver::timed_out`] about the ring's oldest unfinished job
     /// without waiting for the timer, unless that job completes first.
     pub fn report_fault(&self) {
-        self.shell
-            .update(|machine| machine.report_fault(self.keys.ring));
+        self.shell.update(|machine| machine.report_fault(self.keys.ring));
     }
 
     /// Refuses new work, [stops](Driver::stop) the ring, and cancels every unfinished job in order.
@@ -85,8 +83,7 @@ impl<T: Send + 'static> Queue<T> {
         if let Some(domain) = &self.own_domain {
             return domain.close();
         }
-        self.shell
-            .update(|machine| machine.close_pool(self.keys.pool));
+        self.shell.update(|machine| machine.close_pool(self.keys.pool));
         self.closed.clone()
     }
 }
@@ -104,8 +101,6 @@ impl<T: Send + 'static> Drop for Queue<T> {
 
 impl<T: Send + 'static> fmt::Debug for Queue<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Queue")
-            .field("ring", &self.ring())
-            .finish_non_exhaustive()
+        f.debug_struct("Queue").field("ring", &self.ring()).finish_non_exhaustive()
     }
 }

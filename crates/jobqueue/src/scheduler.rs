@@ -61,12 +61,7 @@ impl<T: Send + 'static> Scheduler<T> {
         let mut signaller = Some(signaller);
         let (pool, rings) =
             shell.update(|machine| machine.add_scheduler(rings, config, policy, &mut signaller))?;
-        Ok(Self {
-            shell: Arc::clone(shell),
-            pool,
-            rings,
-            closed,
-        })
+        Ok(Self { shell: Arc::clone(shell), pool, rings, closed })
     }
 
     /// The scheduler's rings.
@@ -78,14 +73,9 @@ impl<T: Send + 'static> Scheduler<T> {
     pub fn entity(&self, priority: Priority) -> Result<Entity<T>, Error> {
         let (signaller, closed) = Fence::pending();
         let mut signaller = Some(signaller);
-        let stream = self
-            .shell
-            .update(|machine| machine.add_entity(self.pool, priority, &mut signaller))?;
-        Ok(Entity {
-            shell: Arc::clone(&self.shell),
-            stream,
-            closed,
-        })
+        let stream =
+            self.shell.update(|machine| machine.add_entity(self.pool, priority, &mut signaller))?;
+        Ok(Entity { shell: Arc::clone(&self.shell), stream, closed })
     }
 
     /// The total cost of the jobs on `ring`, as of the last poll.
@@ -109,11 +99,7 @@ impl<T: Send + 'static> Scheduler<T> {
     }
 
     fn check_owns(&self, ring: RingId) -> Result<(), Error> {
-        if self.rings.contains(&ring) {
-            Ok(())
-        } else {
-            Err(Error::ForeignRing(ring))
-        }
+        if self.rings.contains(&ring) { Ok(()) } else { Err(Error::ForeignRing(ring)) }
     }
 }
 
@@ -125,9 +111,7 @@ impl<T> Drop for Scheduler<T> {
 
 impl<T> fmt::Debug for Scheduler<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scheduler")
-            .field("rings", &self.rings)
-            .finish_non_exhaustive()
+        f.debug_struct("Scheduler").field("rings", &self.rings).finish_non_exhaustive()
     }
 }
 
@@ -150,32 +134,28 @@ impl<T: Send + 'static> Entity<T> {
 
     /// Changes the priority at once, for jobs that are already waiting too.
     pub fn set_priority(&self, priority: Priority) {
-        self.shell
-            .update(|machine| machine.set_priority(self.stream, priority));
+        self.shell.update(|machine| machine.set_priority(self.stream, priority));
     }
 
     /// Confines the entity to some of its scheduler's rings, from the next job that is submitted
     /// while it has none unfinished.
     pub fn set_rings(&self, rings: &[RingId]) -> Result<(), Error> {
         let rings = rings.to_vec();
-        self.shell
-            .update(|machine| machine.set_rings(self.stream, rings))
+        self.shell.update(|machine| machine.set_rings(self.stream, rings))
     }
 
     /// Refuses new work, and cancels the jobs that have not been dispatched. Those on a ring carry
     /// on, since the ring is shared, and the cancelled fences signal after theirs. The returned
     /// fence signals last.
     pub fn close(&self) -> Fence {
-        self.shell
-            .update(|machine| machine.close_stream(self.stream));
+        self.shell.update(|machine| machine.close_stream(self.stream));
         self.closed.clone()
     }
 }
 
 impl<T> Drop for Entity<T> {
     fn drop(&mut self) {
-        self.shell
-            .update(|machine| machine.release_stream(self.stream));
+        self.shell.update(|machine| machine.release_stream(self.stream));
     }
 }
 

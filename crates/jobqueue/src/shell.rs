@@ -79,10 +79,7 @@ impl<T: Send + 'static> Shell<T> {
 
     /// Works until nothing is left, unless another call already does. Returns the next deadline.
     fn drive(self: &Arc<Self>, guard: Guard<'_, Guarded<T>>) -> Option<Instant> {
-        let mut poller = Poller {
-            shell: self,
-            driver: None,
-        };
+        let mut poller = Poller { shell: self, driver: None };
         // Bound after the poller, so that a panic unlocks before the poller's destructor locks.
         let mut guard = guard;
         poller.driver = guard.driver.take();

@@ -62,11 +62,7 @@ impl Driver for Device {
     type Payload = Payload;
 
     fn run_job(&mut self, payload: Payload, completion: Completion<Payload>) {
-        self.enter()
-            .ran
-            .lock()
-            .unwrap()
-            .push((completion.seqno(), payload.id));
+        self.enter().ran.lock().unwrap().push((completion.seqno(), payload.id));
         self.observer.on_ring.lock().unwrap().push(completion);
     }
 
@@ -88,10 +84,7 @@ struct World {
 
 impl World {
     fn submit(&self, id: u32, after: Option<&Fence>) -> Result<Fence, Error> {
-        let payload = Payload {
-            id,
-            _counted: Arc::clone(&self.payloads),
-        };
+        let payload = Payload { id, _counted: Arc::clone(&self.payloads) };
         let mut job = self.queue.prepare(payload, 1).map_err(|no| no.error)?;
         if let Some(fence) = after {
             job.depend_on(fence, OnFailure::Fail);
@@ -136,10 +129,7 @@ fn explore_within(preemptions: Option<usize>, race: impl Fn(&Arc<World>) + Send 
     model.preemption_bound = preemptions;
     model.check(move || {
         let observer = Arc::new(Observer::default());
-        let device = Device {
-            observer: Arc::clone(&observer),
-            exclusive: UnsafeCell::new(()),
-        };
+        let device = Device { observer: Arc::clone(&observer), exclusive: UnsafeCell::new(()) };
         let config = RingConfig::new(2).timeout(Duration::from_nanos(5));
         let world = Arc::new(World {
             queue: Queue::new(device, config, Waker::from(Arc::clone(&observer))),
@@ -243,10 +233,7 @@ fn a_dependency_that_signals_during_close_runs_nothing() {
         let producer = thread::spawn(move || signaller.signal(Ok(())));
         world.queue.close();
         producer.join().unwrap();
-        assert_eq!(
-            (world.ran(), fence.result()),
-            (vec![], Some(Err(FenceError::Cancelled)))
-        );
+        assert_eq!((world.ran(), fence.result()), (vec![], Some(Err(FenceError::Cancelled))));
     });
 }
 

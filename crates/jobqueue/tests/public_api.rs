@@ -9,12 +9,7 @@ fn the_public_api_matches_its_snapshot() {
     let rustdoc = Command::new(env!("CARGO"))
         .args(["rustdoc", "--quiet", "--lib", "--target-dir"])
         .arg(&target)
-        .args([
-            "--",
-            "-Zunstable-options",
-            "--output-format=json",
-            "-Dwarnings",
-        ])
+        .args(["--", "-Zunstable-options", "--output-format=json", "-Dwarnings"])
         // Rustdoc's JSON is unstable, but the format of any one stable release is fixed.
         .env("RUSTC_BOOTSTRAP", "1")
         .current_dir(env!("CARGO_MANIFEST_DIR"))

@@ -16,10 +16,7 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(crate) const DETACHED: Self = Self {
-        previous: NONE,
-        next: NONE,
-    };
+    pub(crate) const DETACHED: Self = Self { previous: NONE, next: NONE };
 
     pub(crate) fn next(self) -> Option<usize> {
         key(self.next)
@@ -38,11 +35,7 @@ pub(crate) struct List<const KIND: u8> {
 }
 
 impl<const KIND: u8> List<KIND> {
-    pub(crate) const EMPTY: Self = Self {
-        first: NONE,
-        last: NONE,
-        len: 0,
-    };
+    pub(crate) const EMPTY: Self = Self { first: NONE, last: NONE, len: 0 };
 
     pub(crate) fn first(&self) -> Option<usize> {
         key(self.first)
@@ -58,10 +51,7 @@ impl<const KIND: u8> List<KIND> {
 
     #[inline]
     pub(crate) fn push_back(&mut self, slab: &mut Slab<impl Linked<KIND>>, element: usize) {
-        *slab[element].links() = Links {
-            previous: self.last,
-            next: NONE,
-        };
+        *slab[element].links() = Links { previous: self.last, next: NONE };
         match key(self.last) {
             Some(last) => slab[last].links().next = element,
             None => self.first = element,

@@ -39,10 +39,7 @@ impl Fence {
         wrap: impl FnOnce(V) -> Waiter,
     ) -> Result<Registration, V> {
         let key = self.latch().add(value, wrap)?;
-        Ok(Registration {
-            fence: self.clone(),
-            key: Some(key),
-        })
+        Ok(Registration { fence: self.clone(), key: Some(key) })
     }
 }
 

@@ -59,11 +59,7 @@ impl Composite {
     fn watch(members: &[&Fence], awaited: usize) -> Fence {
         let composite = Arc::new(Self {
             fence: Fence::allocate(None, false),
-            progress: Lock::new(Progress {
-                awaited,
-                result: Ok(()),
-                registrations: Vec::new(),
-            }),
+            progress: Lock::new(Progress { awaited, result: Ok(()), registrations: Vec::new() }),
         });
         let mut registrations = Vec::with_capacity(members.len());
         for member in members {

@@ -29,10 +29,7 @@ pub struct Signaller {
 
 impl Signaller {
     pub(super) fn unordered(fence: Fence) -> Self {
-        Self {
-            fence: Some(fence),
-            sequence: None,
-        }
+        Self { fence: Some(fence), sequence: None }
     }
 
     /// Signals the fence and runs its callbacks on this thread. Allocates nothing.
@@ -66,9 +63,7 @@ impl Drop for Signaller {
 
 impl fmt::Debug for Signaller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Signaller")
-            .field("fence", &self.fence)
-            .finish_non_exhaustive()
+        f.debug_struct("Signaller").field("fence", &self.fence).finish_non_exhaustive()
     }
 }
 
@@ -96,20 +91,15 @@ pub struct FenceContext {
 impl FenceContext {
     /// A context that has issued no fence.
     pub fn new() -> Self {
-        Self {
-            id: ContextId::default(),
-            sequence: Arc::new(Lock::new(Sequence::default())),
-        }
+        Self { id: ContextId::default(), sequence: Arc::new(Lock::new(Sequence::default())) }
     }
 
     /// Issues the next fence, with its signaller.
     pub fn next_fence(&self) -> (Signaller, Fence) {
         let fence = Fence::allocate(Some(self.id.clone()), false);
         let fence = self.sequence.with(|sequence| sequence.append(fence));
-        let signaller = Signaller {
-            fence: Some(fence.clone()),
-            sequence: Some(Arc::clone(&self.sequence)),
-        };
+        let signaller =
+            Signaller { fence: Some(fence.clone()), sequence: Some(Arc::clone(&self.sequence)) };
         (signaller, fence)
     }
 }
@@ -142,9 +132,7 @@ impl Sequence {
     }
 
     fn record(&mut self, seqno: u64, result: Outcome) {
-        let index = self
-            .pending
-            .partition_point(|(fence, _)| fence.seqno() < seqno);
+        let index = self.pending.partition_point(|(fence, _)| fence.seqno() < seqno);
         self.pending[index].1 = Some(result);
     }
 

@@ -100,14 +100,10 @@ impl Latch {
     /// Registers `value` as a waiter, or hands it back if the fence has signalled.
     pub(super) fn add<V>(&self, value: V, wrap: impl FnOnce(V) -> Waiter) -> Result<usize, V> {
         self.waiters.with(|waiters| {
-            match self
-                .state
-                .compare_exchange(PENDING, WATCHED, AcqRel, Acquire)
-            {
-                Ok(_) | Err(WATCHED) => Ok(waiters
-                    .get_or_insert_default()
-                    .registered
-                    .insert(wrap(value))),
+            match self.state.compare_exchange(PENDING, WATCHED, AcqRel, Acquire) {
+                Ok(_) | Err(WATCHED) => {
+                    Ok(waiters.get_or_insert_default().registered.insert(wrap(value)))
+                }
                 Err(_) => Err(value),
             }
         })
@@ -115,8 +111,7 @@ impl Latch {
 
     /// Takes a waiter back, unless notification has claimed it.
     pub(super) fn remove(&self, key: usize) -> Option<Waiter> {
-        self.waiters
-            .with(|waiters| waiters.as_mut()?.registered.try_remove(key))
+        self.waiters.with(|waiters| waiters.as_mut()?.registered.try_remove(key))
     }
 }
 
@@ -140,11 +135,7 @@ impl Notification {
         let (Some(waiters), Some(result)) = (waiters, fence.result()) else {
             unreachable!("only a watched fence that has been set is notified");
         };
-        Self {
-            waiters: waiters.registered.into_iter(),
-            result,
-            backlog: waiters.next_to_notify,
-        }
+        Self { waiters: waiters.registered.into_iter(), result, backlog: waiters.next_to_notify }
     }
 
     fn run(&mut self) {

@@ -117,10 +117,9 @@ impl Fence {
     /// A ring keeps order, so a job bound for the same ring can depend on this fence instead, and
     /// follow with no gap. It then starts before the earlier job's result is known.
     pub fn scheduled(&self) -> Option<Self> {
-        self.cell.is_job.then(|| Self {
-            cell: Arc::clone(&self.cell),
-            position: self.position | SCHEDULED,
-        })
+        self.cell
+            .is_job
+            .then(|| Self { cell: Arc::clone(&self.cell), position: self.position | SCHEDULED })
     }
 
     /// A job's fence, to be [numbered](Self::numbered) before anyone sees it.
@@ -131,10 +130,7 @@ impl Fence {
 
     #[inline]
     pub(crate) fn numbered(self, seqno: u64) -> Self {
-        Self {
-            position: seqno,
-            ..self
-        }
+        Self { position: seqno, ..self }
     }
 
     /// Only the fence's one producer may call this, once, with no lock held.
@@ -163,11 +159,7 @@ impl Fence {
     #[inline]
     pub(crate) fn set_scheduled(&self, result: Outcome) -> Option<Self> {
         let latch = &self.cell.scheduled;
-        if latch.result().is_none() && latch.set(result) {
-            self.scheduled()
-        } else {
-            None
-        }
+        if latch.result().is_none() && latch.set(result) { self.scheduled() } else { None }
     }
 
     #[inline]
@@ -190,11 +182,7 @@ impl Fence {
 
     #[inline]
     fn latch(&self) -> &Latch {
-        if self.is_scheduled() {
-            &self.cell.scheduled
-        } else {
-            &self.cell.finished
-        }
+        if self.is_scheduled() { &self.cell.scheduled } else { &self.cell.finished }
     }
 }
 

@@ -71,10 +71,7 @@ impl IntoFuture for Fence {
     type IntoFuture = FenceFuture;
 
     fn into_future(self) -> FenceFuture {
-        FenceFuture {
-            fence: self,
-            registration: None,
-        }
+        FenceFuture { fence: self, registration: None }
     }
 }
 

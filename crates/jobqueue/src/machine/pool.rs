@@ -110,9 +110,7 @@ impl<T> Machine<T> {
     ) -> StreamKey {
         let Pool { rings, streams, .. } = &mut self.pools[pool];
         let account = Account::new(streams.insert(self.streams.vacant_key()), priority);
-        let key = self
-            .streams
-            .insert(Stream::new(pool, rings[0], account, closed));
+        let key = self.streams.insert(Stream::new(pool, rings[0], account, closed));
         self.stream_work.admit(key);
         key
     }

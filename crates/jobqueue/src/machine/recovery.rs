@@ -146,10 +146,7 @@ impl<T> Machine<T> {
         let ticket = self.oldest_running(id).map(|(_, ticket)| ticket);
         let ring = &mut self.rings[id.0];
         if ring.watch.map(|watch| watch.ticket) != ticket {
-            ring.watch = ticket.map(|ticket| Watch {
-                ticket,
-                extensions: 0,
-            });
+            ring.watch = ticket.map(|ticket| Watch { ticket, extensions: 0 });
             self.restart_timer(id);
         }
     }
@@ -172,8 +169,7 @@ impl<T> Machine<T> {
     #[inline]
     pub(super) fn reported_fault(&mut self, id: RingId) -> Option<Step> {
         let accused = self.rings[id.0].fault.take()?;
-        self.oldest_running(id)
-            .filter(|&(_, ticket)| ticket == accused)?;
+        self.oldest_running(id).filter(|&(_, ticket)| ticket == accused)?;
         // The ring may also have had a job to dispatch.
         self.ring_work.push(id.0);
         self.accuse(id, true)

@@ -100,9 +100,7 @@ impl<T> Machine<T> {
 
     #[inline]
     pub(super) fn is_running(&self, Dispatch { job, ticket, .. }: Dispatch) -> bool {
-        self.jobs
-            .get(job)
-            .is_some_and(|job| job.phase == Phase::Running { ticket })
+        self.jobs.get(job).is_some_and(|job| job.phase == Phase::Running { ticket })
     }
 
     #[inline]
@@ -137,9 +135,7 @@ impl<T> Machine<T> {
     pub(super) fn choose_next(&mut self, id: RingId) {
         let ring = &mut self.rings[id.0];
         if let Some(run_queue) = &ring.run_queue {
-            let stream = run_queue
-                .first()
-                .map(|slot| self.pools[ring.pool].streams[slot]);
+            let stream = run_queue.first().map(|slot| self.pools[ring.pool].streams[slot]);
             ring.chosen = stream.and_then(|stream| self.streams[stream].ready);
         }
         if self.dispatchable(id).is_some() {
@@ -183,12 +179,7 @@ impl<T> Machine<T> {
             self.streams[stream].front = next;
             self.examine_front(stream);
         }
-        let dispatch = Dispatch {
-            ring: id,
-            seqno,
-            job,
-            ticket,
-        };
+        let dispatch = Dispatch { ring: id, seqno, job, ticket };
         (dispatch, payload)
     }
 

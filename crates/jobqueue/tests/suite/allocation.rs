@@ -23,11 +23,7 @@ impl Preallocated {
     }
 
     fn complete_all(&self) {
-        self.0
-            .lock()
-            .unwrap()
-            .drain(..)
-            .for_each(|job| job.complete(Ok(())));
+        self.0.lock().unwrap().drain(..).for_each(|job| job.complete(Ok(())));
     }
 }
 
@@ -62,9 +58,8 @@ fn no_path_from_submit_to_signal_allocates() {
         let config = RingConfig::new(3).timeout(ms(1)).max_extensions(1);
         let scheduler = domain.scheduler(2, config, policy).unwrap();
         let queue = domain.queue(config).unwrap();
-        let entities: Vec<_> = (0..20)
-            .map(|_| scheduler.entity(Priority::Normal).unwrap())
-            .collect();
+        let entities: Vec<_> =
+            (0..20).map(|_| scheduler.entity(Priority::Normal).unwrap()).collect();
         let context = FenceContext::new();
         let [(succeed, good), (fail, bad)] = [(); 2].map(|()| context.next_fence());
         let nested = Fence::all([&Fence::any([&good]), &good]);
@@ -72,11 +67,7 @@ fn no_path_from_submit_to_signal_allocates() {
 
         let mut jobs: Vec<_> = (0..1000).map(|_| queue.prepare((), 1).unwrap()).collect();
         jobs.extend(
-            entities
-                .iter()
-                .cycle()
-                .take(1000)
-                .map(|entity| entity.prepare((), 1).unwrap()),
+            entities.iter().cycle().take(1000).map(|entity| entity.prepare((), 1).unwrap()),
         );
         for (index, job) in jobs.iter_mut().enumerate() {
             job.depend_on(&nested, Fail);
@@ -95,38 +86,21 @@ fn no_path_from_submit_to_signal_allocates() {
                 entities[3].set_priority(Priority::High);
                 domain.poll(Instant::from_nanos(millis * 1_000_000));
             }
-            entities
-                .iter()
-                .step_by(2)
-                .for_each(|entity| drop(entity.close()));
+            entities.iter().step_by(2).for_each(|entity| drop(entity.close()));
             domain.report_device_lost();
             domain.close();
         });
         assert_eq!(counted.count_total, 0, "{policy:?}");
         let ends = results(&fences);
-        for end in [
-            OK,
-            DEPENDENCY_FAILED,
-            GUILTY,
-            INNOCENT,
-            CANCELLED,
-            DEVICE_LOST,
-        ] {
-            assert!(
-                ends.contains(&end),
-                "{policy:?} never took the path to {end:?}"
-            );
+        for end in [OK, DEPENDENCY_FAILED, GUILTY, INNOCENT, CANCELLED, DEVICE_LOST] {
+            assert!(ends.contains(&end), "{policy:?} never took the path to {end:?}");
         }
     }
 }
 
 #[test]
 fn preparing_a_job_takes_one_allocation() {
-    let queue = Queue::new(
-        Preallocated::new(),
-        RingConfig::new(1),
-        Waker::noop().clone(),
-    );
+    let queue = Queue::new(Preallocated::new(), RingConfig::new(1), Waker::noop().clone());
     drop(queue.prepare((), 1));
     assert_eq!(measure(|| drop(queue.prepare((), 1))).count_total, 1);
 }

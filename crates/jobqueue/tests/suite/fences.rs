@@ -12,9 +12,7 @@ use crate::rig::{CANCELLED, DEVICE_LOST, GUILTY, OK, PENDING, results};
 fn every_observer_sees_the_result_that_was_signalled() {
     use FenceError::{Cancelled, DependencyFailed, DeviceLost, Driver, Guilty, Innocent};
     let errors = [Cancelled, DependencyFailed, Guilty, Innocent, DeviceLost];
-    let errors = errors
-        .into_iter()
-        .chain([i32::MIN, 0, i32::MAX].map(Driver));
+    let errors = errors.into_iter().chain([i32::MIN, 0, i32::MAX].map(Driver));
     for result in errors.map(Err).chain([Ok(())]) {
         let (signaller, fence) = Fence::pending();
         let clone = fence.clone();
@@ -37,10 +35,7 @@ fn a_callback_runs_once_unless_its_guard_goes_first() {
     let (sender, calls) = mpsc::channel();
     let watch = |name| {
         let sender = sender.clone();
-        fence
-            .on_signal(move |result| sender.send((name, result)).unwrap())
-            .ok()
-            .unwrap()
+        fence.on_signal(move |result| sender.send((name, result)).unwrap()).ok().unwrap()
     };
     let kept = watch("kept");
     watch("detached").detach();

@@ -10,12 +10,8 @@ use crate::model::seeded;
 use crate::rig::{Client, OK, POLICIES, Rig, Work, ms};
 
 const LIMIT: u32 = 3;
-const PRIORITIES: [Priority; 4] = [
-    Priority::Low,
-    Priority::Normal,
-    Priority::High,
-    Priority::Kernel,
-];
+const PRIORITIES: [Priority; 4] =
+    [Priority::Low, Priority::Normal, Priority::High, Priority::Kernel];
 
 struct Submitted {
     fence: Fence,
@@ -44,11 +40,7 @@ impl History {
             job.depend_on(fence, [OnFailure::Fail, OnFailure::RunAnyway][entity % 2]);
         }
         let fence = job.submit().unwrap();
-        self.jobs.push(Submitted {
-            fence,
-            dependency,
-            credits,
-        });
+        self.jobs.push(Submitted { fence, dependency, credits });
     }
 
     fn apply(&mut self, (kind, entity, choice): (u8, usize, u8)) {
@@ -66,9 +58,7 @@ impl History {
                 device.recovery = (choice & 2 == 0).then_some(Recovery::Ring);
                 device.verdicts.push_back(Verdict::Progressing);
             }
-            5..9 => self
-                .rig
-                .run_until(self.rig.now() + ms(u64::from(choice % 8))),
+            5..9 => self.rig.run_until(self.rig.now() + ms(u64::from(choice % 8))),
             _ => self.submit(entity, choice),
         }
     }
@@ -76,42 +66,25 @@ impl History {
     fn check(&self) {
         let device = self.rig.device.get();
         for (&id, ring) in &device.rings {
-            let on_ring: Vec<_> = ring
-                .jobs
-                .iter()
-                .map(|(work, _)| &self.jobs[work.id])
-                .collect();
+            let on_ring: Vec<_> = ring.jobs.iter().map(|(work, _)| &self.jobs[work.id]).collect();
             let credits = on_ring.iter().map(|job| job.credits).sum();
             assert!(credits <= LIMIT);
             assert_eq!(self.scheduler.credits_in_flight(id), Ok(credits));
             for (index, job) in on_ring.iter().enumerate() {
-                assert!(
-                    !job.fence.is_signalled(),
-                    "signalled while the device has it"
-                );
+                assert!(!job.fence.is_signalled(), "signalled while the device has it");
                 assert!(job.dependency.iter().all(Fence::is_signalled));
                 let overtaken = |earlier: &&Submitted| {
-                    earlier
-                        .fence
-                        .order(&job.fence)
-                        .is_some_and(std::cmp::Ordering::is_gt)
+                    earlier.fence.order(&job.fence).is_some_and(std::cmp::Ordering::is_gt)
                 };
                 assert!(!on_ring[..index].iter().any(overtaken));
             }
         }
-        for (index, job) in self
-            .jobs
-            .iter()
-            .enumerate()
-            .filter(|(_, job)| !job.fence.is_signalled())
+        for (index, job) in
+            self.jobs.iter().enumerate().filter(|(_, job)| !job.fence.is_signalled())
         {
-            let mut later = self.jobs[index..]
-                .iter()
-                .filter(|later| later.fence.order(&job.fence).is_some());
-            assert!(
-                later.all(|later| !later.fence.is_signalled()),
-                "signalled out of order"
-            );
+            let mut later =
+                self.jobs[index..].iter().filter(|later| later.fence.order(&job.fence).is_some());
+            assert!(later.all(|later| !later.fence.is_signalled()), "signalled out of order");
         }
     }
 }

@@ -188,10 +188,7 @@ fn change_priority_takes_effect_at_the_next_dispatch() {
             assert_eq!(rig.device.get().runs[millis].at, ms(millis as u64));
             let busy = (0..4).filter(|&index| left[index] > 0);
             let highest = busy.min_by_key(|index| (index + turn_at(millis)) % 4);
-            assert!(
-                policy == Policy::Fair || highest == Some(id % 4),
-                "at {millis} ms"
-            );
+            assert!(policy == Policy::Fair || highest == Some(id % 4), "at {millis} ms");
             left[id % 4] -= 1;
         }
     });
@@ -222,13 +219,8 @@ fn test_modify_sched_moves_an_entity_only_between_its_jobs() {
         for run in &rig.device.get().runs {
             assert_eq!(run.ring.index(), expected_rings[run.id].1, "job {}", run.id);
         }
-        let held_back = expected_rings
-            .iter()
-            .filter(|(_, home, assigned)| home != assigned);
-        assert!(
-            (1..1000).contains(&held_back.count()),
-            "the scenario must cover both cases"
-        );
+        let held_back = expected_rings.iter().filter(|(_, home, assigned)| home != assigned);
+        assert!((1..1000).contains(&held_back.count()), "the scenario must cover both cases");
     }
 }
 
@@ -240,10 +232,7 @@ fn test_credits_holds_the_second_job_until_the_first_ends() {
         rig.run_until(ms(500));
         assert_eq!(rig.ran(), [0]);
         rig.finish(scheduler.rings()[0]);
-        assert_eq!(
-            (rig.ran(), results(&fences)),
-            (vec![0, 1], vec![OK, PENDING])
-        );
+        assert_eq!((rig.ran(), results(&fences)), (vec![0, 1], vec![OK, PENDING]));
     });
 }
 
@@ -260,13 +249,9 @@ fn parallel_submit_test_dispatches_every_job_from_16_threads() {
             })
         };
         let fences: Vec<_> = thread::scope(|scope| {
-            let threads: Vec<_> = (0..16)
-                .map(|index| scope.spawn(move || submit_and_poll(index)))
-                .collect();
-            threads
-                .into_iter()
-                .flat_map(|thread| thread.join().unwrap())
-                .collect()
+            let threads: Vec<_> =
+                (0..16).map(|index| scope.spawn(move || submit_and_poll(index))).collect();
+            threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
         });
         assert_eq!(rig.device.get().runs.len(), 128);
         assert_each_entity_kept_its_order(&rig.ran(), 16, 128);
@@ -300,10 +285,6 @@ fn interleaved_submit_test_keeps_the_ring_busy_for_16_clients() {
         // Nothing waits for credits, so each job rejoins the ring as its predecessor leaves.
         let ran = rig.ran();
         assert_eq!(ran.len(), submitted.iter().sum());
-        assert!(
-            ran.iter()
-                .zip(&ran[128..])
-                .all(|(old, new)| old + 128 == *new)
-        );
+        assert!(ran.iter().zip(&ran[128..]).all(|(old, new)| old + 128 == *new));
     });
 }

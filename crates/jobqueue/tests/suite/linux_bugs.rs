@@ -55,14 +55,8 @@ fn bug_03_a_fence_outlives_its_queue_and_driver() {
     let (rig, queue) = Rig::with_queue(WATCHED);
     let (fence, waker) = (queue.push(rig.work(0)), Arc::downgrade(&rig.woken));
     drop((queue, rig));
-    assert!(
-        waker.upgrade().is_none(),
-        "the fence keeps the domain alive"
-    );
-    assert_eq!(
-        format!("{fence:?}"),
-        "Fence { seqno: 1, result: Some(Err(Cancelled)), .. }"
-    );
+    assert!(waker.upgrade().is_none(), "the fence keeps the domain alive");
+    assert_eq!(format!("{fence:?}"), "Fence { seqno: 1, result: Some(Err(Cancelled)), .. }");
 }
 
 #[test]
@@ -70,23 +64,14 @@ fn bug_04_handles_can_be_dropped_in_any_order() {
     for mut permutation in 0..120 {
         let (rig, scheduler) = Rig::with_scheduler(WATCHED, Policy::Fair);
         let ([entity], queue) = (entities(&scheduler), rig.queue(WATCHED));
-        let fences = [
-            entity.push(rig.work(0)),
-            entity.push(rig.work(1)),
-            queue.push(rig.work(2)),
-        ];
+        let fences = [entity.push(rig.work(0)), entity.push(rig.work(1)), queue.push(rig.work(2))];
         let job = entity.job(rig.work(3));
         rig.settle();
 
         let mut handles: Vec<Option<Box<dyn Any>>> = vec![None];
         handles.extend(
-            [
-                Box::new(scheduler) as Box<dyn Any>,
-                Box::new(entity),
-                Box::new(queue),
-                Box::new(job),
-            ]
-            .map(Some),
+            [Box::new(scheduler) as Box<dyn Any>, Box::new(entity), Box::new(queue), Box::new(job)]
+                .map(Some),
         );
         for left in (1..=5).rev() {
             if handles.remove(permutation % left).is_none() {
@@ -154,9 +139,7 @@ fn bug_07_a_chain_of_100_000_jobs_cancels_on_a_small_stack() {
         last.result()
     };
     let small_stack = thread::Builder::new().stack_size(64 * 1024);
-    let ends = small_stack
-        .spawn(move || [false, true].map(cancel))
-        .unwrap();
+    let ends = small_stack.spawn(move || [false, true].map(cancel)).unwrap();
     assert_eq!(ends.join().unwrap(), [DEPENDENCY_FAILED, CANCELLED]);
 }
 
@@ -239,20 +222,14 @@ fn bug_11_rivals_that_keep_rejoining_cannot_starve_a_steady_entity() {
         let ran = rig.ran();
         let longest_wait = ran.split(|&id| id == 0).map(<[_]>::len).max().unwrap();
         // Three rivals deserve three turns. New ones bring no debt, which earns each one more.
-        assert!(
-            longest_wait <= if rivals_are_new { 6 } else { 3 },
-            "{longest_wait}"
-        );
+        assert!(longest_wait <= if rivals_are_new { 6 } else { 3 }, "{longest_wait}");
     }
 }
 
 #[test]
 fn bug_12_an_entity_that_rejoins_late_in_a_long_run_is_not_parked() {
     let rig = Rig::new();
-    let scheduler = rig
-        .domain
-        .scheduler(2, RingConfig::new(1), Policy::Fair)
-        .unwrap();
+    let scheduler = rig.domain.scheduler(2, RingConfig::new(1), Policy::Fair).unwrap();
     let ([game, hog], rings) = (entities(&scheduler), scheduler.rings());
     game.set_rings(&rings[..1]).unwrap();
     hog.set_rings(&rings[1..]).unwrap();
@@ -276,8 +253,7 @@ fn bug_12_an_entity_that_rejoins_late_in_a_long_run_is_not_parked() {
 fn bug_13_racing_submitters_reach_the_ring_in_the_order_of_their_fences() {
     let (rig, queue) = Rig::with_queue(RingConfig::new(u32::MAX));
     let submit = |ids: std::ops::Range<usize>| {
-        ids.map(|id| (queue.push(rig.work(id)).seqno(), id))
-            .collect::<Vec<_>>()
+        ids.map(|id| (queue.push(rig.work(id)).seqno(), id)).collect::<Vec<_>>()
     };
     let mut numbered = thread::scope(|scope| {
         let other = scope.spawn(|| submit(0..2000));

@@ -32,30 +32,18 @@ fn scheduler_ping_pong_leaves_no_gap_between_two_entities() {
 }
 
 const fn sync(priority: Priority, jobs: u32, micros: u64, sleep_micros: u64) -> Habit {
-    Habit {
-        priority,
-        jobs,
-        duration: us(micros),
-        sync: true,
-        sleep: us(sleep_micros),
-    }
+    Habit { priority, jobs, duration: us(micros), sync: true, sleep: us(sleep_micros) }
 }
 
 const fn stream(priority: Priority) -> Habit {
-    Habit {
-        sync: false,
-        ..sync(priority, 1, 8000, 0)
-    }
+    Habit { sync: false, ..sync(priority, 1, 8000, 0) }
 }
 
 const fn half_duty(first: Priority, second: Priority) -> [Habit; 2] {
     [sync(first, 1, 1500, 1500), sync(second, 1, 2500, 2500)]
 }
 
-const HOG: Habit = Habit {
-    sync: false,
-    ..sync(Low, 3, 2500, 500)
-};
+const HOG: Habit = Habit { sync: false, ..sync(Low, 3, 2500, 500) };
 
 macro_rules! scenarios {
     ($($name:ident: $habits:expr => $($test:ident $credits:literal),+;)+) => {$(
@@ -107,13 +95,8 @@ fn assert_credits_are_used_and_never_exceeded(trips: &[Trip], credits: usize) {
     let mut earliest_waiting = Duration::MAX;
     for (index, trip) in trips.iter().enumerate().rev() {
         earliest_waiting = earliest_waiting.min(trip.submitted);
-        let refund = index
-            .checked_sub(credits)
-            .map(|earlier| trips[earlier].ended);
-        assert_eq!(
-            trip.dispatched,
-            earliest_waiting.max(refund.unwrap_or_default())
-        );
+        let refund = index.checked_sub(credits).map(|earlier| trips[earlier].ended);
+        assert_eq!(trip.dispatched, earliest_waiting.max(refund.unwrap_or_default()));
     }
 }
 
@@ -139,11 +122,7 @@ fn assert_each_choice_obeys_the_policy(
     let mut overtaken = vec![vec![0; habits.len()]; habits.len()];
     for &(number, trip) in trips {
         assert_eq!(remaining[trip.client].pop(), Some((number, trip)));
-        assert!(
-            remaining[trip.client]
-                .last()
-                .is_none_or(|&(next, _)| next > number)
-        );
+        assert!(remaining[trip.client].last().is_none_or(|&(next, _)| next > number));
         let ours = habits[trip.client];
         for (rival, theirs) in habits.iter().enumerate() {
             // A client reacts to an instant after the ring does, except at the very start.
@@ -170,10 +149,7 @@ fn assert_each_choice_obeys_the_policy(
                     lead <= theirs.duration * credits / weight(theirs.priority)
                 }
             };
-            assert!(
-                obeys,
-                "{policy:?} let {trip:?} pass client {rival} {passes} times"
-            );
+            assert!(obeys, "{policy:?} let {trip:?} pass client {rival} {passes} times");
         }
         overtaken[trip.client].fill(0);
     }
@@ -184,23 +160,13 @@ fn describe(trips: &[Trip], habits: &[Habit], report: &mut String) {
     let of = |client| trips.iter().filter(move |trip| trip.client == client);
     let end = |client| of(client).next_back().unwrap().ended;
     let contended = (0..habits.len()).map(end).min().unwrap();
-    let order: Vec<_> = trips
-        .iter()
-        .take(36)
-        .map(|trip| trip.client.to_string())
-        .collect();
+    let order: Vec<_> = trips.iter().take(36).map(|trip| trip.client.to_string()).collect();
     writeln!(report, "  order {} ...", order.join(" ")).unwrap();
     for (client, habit) in habits.iter().enumerate() {
-        assert_eq!(
-            of(client).count() as u128,
-            habit.cycles() * u128::from(habit.jobs)
-        );
+        assert_eq!(of(client).count() as u128, habit.cycles() * u128::from(habit.jobs));
         let served = of(client).filter(|trip| trip.ended <= contended);
         let served: Duration = served.map(|trip| trip.ended.abs_diff(trip.began)).sum();
-        let wait = of(client)
-            .map(|trip| trip.began.abs_diff(trip.submitted))
-            .max()
-            .unwrap();
+        let wait = of(client).map(|trip| trip.began.abs_diff(trip.submitted)).max().unwrap();
         let end = end(client);
         writeln!(
             report,
@@ -225,16 +191,8 @@ fn fair_gives_streaming_clients_their_weights_exactly() {
 fn fair_makes_an_interactive_client_wait_for_one_heavy_job_where_fifo_takes_four() {
     let habits = [sync(Normal, 4, 50_000, 1), sync(Normal, 1, 1000, 9000)];
     let longest_wait = |policy| {
-        let trips = simulate(&habits, policy, 1)
-            .into_iter()
-            .filter(|(_, trip)| trip.client == 1);
-        trips
-            .map(|(_, trip)| trip.began.abs_diff(trip.submitted))
-            .max()
-            .unwrap()
+        let trips = simulate(&habits, policy, 1).into_iter().filter(|(_, trip)| trip.client == 1);
+        trips.map(|(_, trip)| trip.began.abs_diff(trip.submitted)).max().unwrap()
     };
-    assert_eq!(
-        [Policy::Fair, Policy::Fifo].map(longest_wait),
-        [ms(50), ms(200)]
-    );
+    assert_eq!([Policy::Fair, Policy::Fifo].map(longest_wait), [ms(50), ms(200)]);
 }

@@ -68,9 +68,7 @@ struct ModelQueue {
 
 impl ModelQueue {
     fn running(&mut self) -> impl Iterator<Item = &mut ModelJob> {
-        self.jobs
-            .iter_mut()
-            .filter(|job| job.state == State::Running)
+        self.jobs.iter_mut().filter(|job| job.state == State::Running)
     }
 
     fn credits(&mut self) -> u32 {
@@ -97,11 +95,7 @@ impl ModelQueue {
             return false;
         };
         let job = &mut self.jobs[index];
-        let dependencies = || {
-            job.dependencies
-                .iter()
-                .map(|&(on, spreads)| (fences[on], spreads))
-        };
+        let dependencies = || job.dependencies.iter().map(|&(on, spreads)| (fences[on], spreads));
         if dependencies().any(|(result, _)| result.is_none()) {
             return false;
         }
@@ -117,11 +111,7 @@ impl ModelQueue {
     }
 
     fn wipe(&mut self, resubmit: bool) {
-        for job in self
-            .jobs
-            .iter_mut()
-            .filter(|job| job.state == State::Running)
-        {
+        for job in self.jobs.iter_mut().filter(|job| job.state == State::Running) {
             if resubmit && !job.resubmitted {
                 job.resubmitted = true;
                 self.dispatched.push(job.fence);
@@ -146,9 +136,8 @@ impl Pair {
     fn new() -> Self {
         let rig = Rig::new();
         let externals = (0..EXTERNALS).map(|_| Fence::pending());
-        let (signallers, fences) = externals
-            .map(|(signaller, fence)| (Some(signaller), fence))
-            .unzip();
+        let (signallers, fences) =
+            externals.map(|(signaller, fence)| (Some(signaller), fence)).unzip();
         Self {
             queues: [(); QUEUES].map(|()| rig.queue(RingConfig::new(LIMIT).timeout(ms(1)))),
             signallers,
@@ -165,24 +154,14 @@ impl Pair {
             (Some((refusal, _)), _) => Some(refusal),
             (None, 0) => Some(Error::ZeroCredits),
             (None, 1..=LIMIT) => None,
-            (None, _) => Some(Error::Oversize {
-                credits,
-                limit: LIMIT,
-            }),
+            (None, _) => Some(Error::Oversize { credits, limit: LIMIT }),
         };
         let prepared = self.queues[queue].job(self.rig.work(fence).costing(credits));
-        assert_eq!(
-            prepared.as_ref().err().map(|rejected| rejected.error),
-            refusal
-        );
+        assert_eq!(prepared.as_ref().err().map(|rejected| rejected.error), refusal);
         let Ok(mut job) = prepared else { return };
         for (on, spreads) in &mut dependencies {
             *on %= fence;
-            let on_failure = if *spreads {
-                OnFailure::Fail
-            } else {
-                OnFailure::RunAnyway
-            };
+            let on_failure = if *spreads { OnFailure::Fail } else { OnFailure::RunAnyway };
             job.depend_on(&self.fences[*on], on_failure);
         }
         self.fences.push(job.submit().unwrap());
@@ -203,9 +182,7 @@ impl Pair {
                 let mut running: Vec<_> = self.model[queue].running().collect();
                 if let Some(nth) = nth.checked_rem(running.len()) {
                     running[nth].state = State::Over(outcome(succeeds));
-                    self.rig
-                        .device
-                        .complete(self.queues[queue].ring(), nth, outcome(succeeds));
+                    self.rig.device.complete(self.queues[queue].ring(), nth, outcome(succeeds));
                 }
             }
             Op::Signal(fence, succeeds) => {
@@ -234,11 +211,7 @@ impl Pair {
 
     fn compare(&mut self) {
         self.rig.run_until(Duration::ZERO);
-        while self
-            .model
-            .iter_mut()
-            .any(|queue| queue.advance(&mut self.expected))
-        {}
+        while self.model.iter_mut().any(|queue| queue.advance(&mut self.expected)) {}
         assert_eq!(results(&self.fences), self.expected);
         let runs = self.rig.device.get().runs.clone();
         for (queue, model) in self.queues.iter().zip(&mut self.model) {
@@ -250,12 +223,7 @@ impl Pair {
 }
 
 pub(crate) fn seeded(cases: u32) -> Config {
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 proptest! {

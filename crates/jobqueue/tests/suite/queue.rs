@@ -18,19 +18,8 @@ fn handles_cross_threads_even_if_payloads_are_only_send() {
     fn shared<T: Send + Sync + Unpin>() -> usize {
         size_of::<T>()
     }
-    shared::<(
-        Queue<Payload>,
-        Entity<Payload>,
-        Scheduler<Payload>,
-        ResetDomain<Payload>,
-    )>();
-    shared::<(
-        Completion<Payload>,
-        Job<u8>,
-        Signaller,
-        FenceContext,
-        CallbackGuard,
-    )>();
+    shared::<(Queue<Payload>, Entity<Payload>, Scheduler<Payload>, ResetDomain<Payload>)>();
+    shared::<(Completion<Payload>, Job<u8>, Signaller, FenceContext, CallbackGuard)>();
     assert!(shared::<Fence>() <= 16);
 }
 
@@ -61,15 +50,11 @@ fn an_early_completion_refunds_at_once_but_signals_in_order() {
     let (rig, queue) = Rig::with_queue(RingConfig::new(2));
     let fences = [0, 1, 2].map(|id| queue.push(rig.work(id)));
     rig.settle();
-    rig.device
-        .complete(queue.ring(), 1, Err(FenceError::Driver(7)));
+    rig.device.complete(queue.ring(), 1, Err(FenceError::Driver(7)));
     assert_eq!(rig.ran(), [0, 1, 2]);
     assert_eq!(results(&fences), [PENDING; 3]);
     rig.finish(queue.ring());
-    assert_eq!(
-        results(&fences),
-        [OK, Some(Err(FenceError::Driver(7))), PENDING]
-    );
+    assert_eq!(results(&fences), [OK, Some(Err(FenceError::Driver(7))), PENDING]);
 }
 
 #[test]
@@ -121,8 +106,7 @@ fn a_failed_job_still_waits_for_earlier_jobs_and_its_other_dependencies() {
         let mut signaller = Some(signaller);
         queue.push(rig.work(0));
         let mut job = queue.job(rig.work(1)).unwrap();
-        job.depend_on(&Fence::any([]), Fail)
-            .depend_on(&slow, RunAnyway);
+        job.depend_on(&Fence::any([]), Fail).depend_on(&slow, RunAnyway);
         let doomed = job.submit().unwrap();
         for step in [false, true] {
             assert_eq!(doomed.result(), PENDING);
@@ -145,8 +129,7 @@ fn an_earlier_error_in_a_context_is_not_hidden_by_a_later_success() {
     job.depend_on(&early, Fail).depend_on(&late, Fail);
     let dependant = job.submit().unwrap();
     assert_eq!(rig.ran(), [0, 1]);
-    rig.device
-        .complete(queue.ring(), 0, Err(FenceError::Driver(1)));
+    rig.device.complete(queue.ring(), 0, Err(FenceError::Driver(1)));
     rig.finish(queue.ring());
     assert_eq!(results([&late, &dependant]), [OK, DEPENDENCY_FAILED]);
 }
@@ -210,22 +193,13 @@ fn misuse_is_an_error_that_hands_the_payload_back() {
         refusals.map(|refusal| (refusal.to_string(), refusal.payload.id)),
         [
             ("job rejected: closed to new work".into(), 0),
-            (
-                "job rejected: a job must cost at least one credit".into(),
-                1
-            ),
-            (
-                "job rejected: the job costs 5 credits but the ring's limit is 4".into(),
-                2
-            ),
+            ("job rejected: a job must cost at least one credit".into(), 1),
+            ("job rejected: the job costs 5 credits but the ring's limit is 4".into(), 2),
             ("job rejected: closed to new work".into(), 3),
         ]
     );
     rig.domain.close();
-    assert_eq!(
-        rig.domain.queue(RingConfig::new(1)).unwrap_err(),
-        Error::Closed
-    );
+    assert_eq!(rig.domain.queue(RingConfig::new(1)).unwrap_err(), Error::Closed);
 }
 
 /// Finishes each job before `run_job` returns.
@@ -259,11 +233,7 @@ fn a_waker_that_polls_runs_a_chain_between_two_queues_without_recursion() {
     let queues = [(); 2].map(|()| {
         let wake = Arc::new(PollOnWake::default());
         let waker = Waker::from(Arc::clone(&wake));
-        let queue = Arc::new(Queue::new(
-            Immediate(sender.clone()),
-            RingConfig::new(1),
-            waker,
-        ));
+        let queue = Arc::new(Queue::new(Immediate(sender.clone()), RingConfig::new(1), waker));
         wake.0.set(Arc::downgrade(&queue)).unwrap();
         queue
     });

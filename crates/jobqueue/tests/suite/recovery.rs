@@ -32,10 +32,7 @@ fn a_reset_kills_the_guilty_client_and_spares_jobs_never_dispatched() {
     assert_eq!(results(&fences), [GUILTY, GUILTY, INNOCENT, INNOCENT, OK]);
     assert_eq!(rig.ran(), [0, 2, 3, 4]);
     assert_eq!(culprit.job(rig.work(5)).unwrap_err().error, Error::Guilty);
-    assert_eq!(
-        [culprit.credits_in_flight(), bystander.credits_in_flight()],
-        [0, 0]
-    );
+    assert_eq!([culprit.credits_in_flight(), bystander.credits_in_flight()], [0, 0]);
     assert_eq!(rig.domain.epoch(), 1);
 }
 
@@ -107,14 +104,8 @@ fn a_ring_reset_leaves_other_rings_running() {
 fn simultaneous_timeouts_cause_one_reset() {
     let (rig, _queues, fences) = hang_beside_a_bystander(RingConfig::new(2).timeout(ms(100)));
     rig.run_until(ms(199));
-    assert_eq!(
-        (rig.timeouts(), rig.device.get().resets),
-        (vec![ms(100)], 1)
-    );
-    assert_eq!(
-        results(&fences),
-        [GUILTY, GUILTY, INNOCENT, INNOCENT, PENDING]
-    );
+    assert_eq!((rig.timeouts(), rig.device.get().resets), (vec![ms(100)], 1));
+    assert_eq!(results(&fences), [GUILTY, GUILTY, INNOCENT, INNOCENT, PENDING]);
 }
 
 #[test]
@@ -132,10 +123,7 @@ fn completions_from_an_older_epoch_are_ignored() {
     }
     rig.poll();
     assert_eq!(results(&fences[2..]), [INNOCENT, INNOCENT, PENDING]);
-    assert_eq!(
-        (newer.result(), bystander.credits_in_flight()),
-        (PENDING, 2)
-    );
+    assert_eq!((newer.result(), bystander.credits_in_flight()), (PENDING, 2));
 }
 
 #[test]
@@ -152,10 +140,7 @@ fn losing_the_device_stops_every_ring_and_fails_every_job() {
         assert_eq!(results(&fences), [DEVICE_LOST; 5], "{cause}");
         assert_eq!(rig.device.get().stops, queues.each_ref().map(Queue::ring));
         assert_eq!(queues.each_ref().map(Queue::credits_in_flight), [0, 0]);
-        assert_eq!(
-            queues[1].job(rig.work(5)).unwrap_err().error,
-            Error::DeviceLost
-        );
+        assert_eq!(queues[1].job(rig.work(5)).unwrap_err().error, Error::DeviceLost);
         assert_eq!(rig.domain.queue(WATCHED).unwrap_err(), Error::DeviceLost);
     }
 }
@@ -183,13 +168,7 @@ fn extensions_are_capped_for_each_job() {
             .iter()
             .map(|(at, job)| (at.as_millis(), job.seqno, job.extensions))
             .collect::<Vec<_>>(),
-        [
-            (100, 1, 0),
-            (200, 1, 1),
-            (350, 2, 0),
-            (450, 2, 1),
-            (550, 2, 2)
-        ]
+        [(100, 1, 0), (200, 1, 1), (350, 2, 0), (450, 2, 1), (550, 2, 2)]
     );
     assert_eq!(results(&fences), [OK, GUILTY]);
 }
@@ -256,10 +235,7 @@ fn a_client_found_guilty_during_resubmission_runs_nothing_more() {
     let faulty = Arc::clone(&second);
     rig.device.get().during_run = Some(Box::new(move || faulty.report_fault()));
     rig.drain();
-    assert_eq!(
-        (rig.ran(), results(&fences)),
-        (vec![0, 2, 3, 2], vec![GUILTY; 5])
-    );
+    assert_eq!((rig.ran(), results(&fences)), (vec![0, 2, 3, 2], vec![GUILTY; 5]));
 }
 
 #[test]
@@ -267,10 +243,7 @@ fn extreme_timeouts_neither_spin_nor_overflow() {
     for (timeout, deadline) in [(Duration::ZERO, Some(6)), (Duration::MAX, None)] {
         let (rig, queue) = Rig::with_queue(RingConfig::new(1).timeout(timeout));
         queue.push(rig.work(0));
-        assert_eq!(
-            queue.poll(Instant::from_nanos(5)).map(Instant::as_nanos),
-            deadline
-        );
+        assert_eq!(queue.poll(Instant::from_nanos(5)).map(Instant::as_nanos), deadline);
     }
 }
 

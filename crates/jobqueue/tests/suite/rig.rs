@@ -238,13 +238,10 @@ impl Driver for MockDriver {
     fn reset(&mut self, hang: &Timeout) -> Recovery {
         let mut hardware = self.0.get();
         hardware.resets += 1;
-        let (recovery, resubmit) = (
-            hardware.recovery.unwrap_or(Recovery::Domain),
-            hardware.resubmit,
-        );
+        let (recovery, resubmit) =
+            (hardware.recovery.unwrap_or(Recovery::Domain), hardware.resubmit);
         drop(hardware);
-        self.0
-            .wipe(|id| recovery != Recovery::Ring || id == hang.ring, resubmit);
+        self.0.wipe(|id| recovery != Recovery::Ring || id == hang.ring, resubmit);
         recovery
     }
 }
@@ -296,12 +293,7 @@ impl Rig {
     /// One credit's worth of work, which runs until the test finishes it.
     pub(crate) fn work(&self, id: usize) -> Work {
         self.live.fetch_add(1, SeqCst);
-        Work {
-            id,
-            duration: None,
-            credits: 1,
-            live: Arc::clone(&self.live),
-        }
+        Work { id, duration: None, credits: 1, live: Arc::clone(&self.live) }
     }
 
     pub(crate) fn timed(&self, id: usize, duration: Duration) -> Work {
@@ -324,12 +316,7 @@ impl Rig {
 
     /// When the driver was asked about a job.
     pub(crate) fn timeouts(&self) -> Vec<Duration> {
-        self.device
-            .get()
-            .timeouts
-            .iter()
-            .map(|&(at, _)| at)
-            .collect()
+        self.device.get().timeouts.iter().map(|&(at, _)| at).collect()
     }
 
     pub(crate) fn poll(&self) {

@@ -11,10 +11,9 @@ fn count(ran: &[usize], id: usize) -> usize {
 
 #[test]
 fn fifo_follows_submission_and_round_robin_alternates() {
-    for (policy, order) in [
-        (Policy::Fifo, [0, 0, 0, 1, 1, 2]),
-        (Policy::RoundRobin, [0, 1, 2, 0, 1, 0]),
-    ] {
+    for (policy, order) in
+        [(Policy::Fifo, [0, 0, 0, 1, 1, 2]), (Policy::RoundRobin, [0, 1, 2, 0, 1, 0])]
+    {
         let (rig, scheduler) = Rig::with_scheduler(RingConfig::new(1), policy);
         let entities = entities::<3>(&scheduler);
         for id in [0, 0, 0, 1, 1, 2] {
@@ -150,10 +149,7 @@ fn promotion_shrinks_a_debt_run_up_at_low_priority() {
 #[test]
 fn an_entity_moves_to_the_least_loaded_ring_only_when_idle() {
     let rig = Rig::new();
-    let scheduler = rig
-        .domain
-        .scheduler(2, RingConfig::new(8), Policy::Fair)
-        .unwrap();
+    let scheduler = rig.domain.scheduler(2, RingConfig::new(8), Policy::Fair).unwrap();
     let [mover, pinned] = entities(&scheduler);
     let crowded = scheduler.rings()[0];
     pinned.set_rings(&[crowded]).unwrap();
@@ -162,25 +158,16 @@ fn an_entity_moves_to_the_least_loaded_ring_only_when_idle() {
         rig.settle();
         rig.device.get().runs.last().unwrap().ring.index()
     };
-    assert_eq!(
-        [push(&mover, 0), push(&mover, 1), push(&pinned, 2)],
-        [0, 0, 0]
-    );
+    assert_eq!([push(&mover, 0), push(&mover, 1), push(&pinned, 2)], [0, 0, 0]);
     rig.finish(crowded);
     rig.finish(crowded);
-    assert_eq!(
-        [push(&mover, 3), push(&mover, 4), push(&mover, 5)],
-        [1, 1, 1]
-    );
+    assert_eq!([push(&mover, 3), push(&mover, 4), push(&mover, 5)], [1, 1, 1]);
 }
 
 #[test]
 fn equal_entities_spread_evenly_over_the_rings() {
     let rig = Rig::new();
-    let scheduler = rig
-        .domain
-        .scheduler(3, RingConfig::new(1), Policy::Fifo)
-        .unwrap();
+    let scheduler = rig.domain.scheduler(3, RingConfig::new(1), Policy::Fifo).unwrap();
     let entities = entities::<12>(&scheduler);
     for job in 0..120 {
         entities[job % 12].push(rig.timed(job, ms(1)));
@@ -196,16 +183,7 @@ fn rings_that_are_missing_or_foreign_are_refused() {
     let empty = rig.domain.scheduler(0, RingConfig::new(1), Policy::Fifo);
     assert_eq!(empty.unwrap_err(), Error::NoRings);
     assert_eq!(entity.set_rings(&[]), Err(Error::NoRings));
-    assert_eq!(
-        entity.set_rings(&[foreign]),
-        Err(Error::ForeignRing(foreign))
-    );
-    assert_eq!(
-        scheduler.report_fault(foreign),
-        Err(Error::ForeignRing(foreign))
-    );
-    assert_eq!(
-        scheduler.credits_in_flight(foreign),
-        Err(Error::ForeignRing(foreign))
-    );
+    assert_eq!(entity.set_rings(&[foreign]), Err(Error::ForeignRing(foreign)));
+    assert_eq!(scheduler.report_fault(foreign), Err(Error::ForeignRing(foreign)));
+    assert_eq!(scheduler.credits_in_flight(foreign), Err(Error::ForeignRing(foreign)));
 }

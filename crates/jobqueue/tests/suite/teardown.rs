@@ -15,20 +15,13 @@ use crate::rig::{CANCELLED, Client, OK, PENDING, Rig, WATCHED, entities, results
 fn a_closed_entity_lets_its_running_job_finish_and_cancels_the_rest_after_it() {
     let (rig, scheduler) = Rig::with_scheduler(RingConfig::new(1), Policy::Fifo);
     let [closing, other] = entities(&scheduler);
-    let fences = [
-        closing.push(rig.work(0)),
-        closing.push(rig.work(1)),
-        other.push(rig.work(2)),
-    ];
+    let fences = [closing.push(rig.work(0)), closing.push(rig.work(1)), other.push(rig.work(2))];
     rig.settle();
     let closed = closing.close();
     rig.settle();
     assert_eq!(results(fences.iter().chain([&closed])), [PENDING; 4]);
     rig.finish(scheduler.rings()[0]);
-    assert_eq!(
-        results(fences.iter().chain([&closed])),
-        [OK, CANCELLED, PENDING, OK]
-    );
+    assert_eq!(results(fences.iter().chain([&closed])), [OK, CANCELLED, PENDING, OK]);
     assert_eq!(rig.ran(), [0, 2]);
 }
 
@@ -40,10 +33,7 @@ fn closing_one_queue_stops_only_its_ring() {
     rig.settle();
     let closed = closing.close();
     rig.drain();
-    assert_eq!(
-        results(fences.iter().chain([&closed])),
-        [CANCELLED, PENDING, OK]
-    );
+    assert_eq!(results(fences.iter().chain([&closed])), [CANCELLED, PENDING, OK]);
     assert_eq!(rig.device.get().stops, [closing.ring()]);
     assert_eq!((closing.credits_in_flight(), rig.timeouts()), (0, vec![]));
 }
@@ -59,19 +49,11 @@ fn a_fence_signals_only_after_the_ring_has_stopped_and_the_payload_is_gone() {
             let stops = observer.device.get().stops.len();
             sender.send((id, stops, observer.live_payloads())).unwrap();
         };
-        queue
-            .push(rig.work(id))
-            .on_signal(report)
-            .ok()
-            .unwrap()
-            .detach();
+        queue.push(rig.work(id)).on_signal(report).ok().unwrap().detach();
     }
     rig.settle();
     rig.domain.close();
-    assert_eq!(
-        seen.try_iter().collect::<Vec<_>>(),
-        [(0, 1, 2), (1, 1, 1), (2, 1, 0)]
-    );
+    assert_eq!(seen.try_iter().collect::<Vec<_>>(), [(0, 1, 2), (1, 1, 1), (2, 1, 0)]);
 }
 
 #[test]

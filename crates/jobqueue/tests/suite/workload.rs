@@ -90,16 +90,7 @@ pub(crate) fn simulate(habits: &[Habit], policy: Policy, credits: u32) -> Vec<(u
         let began = ended.max(run.at);
         ended = began + habits[client].duration;
         let dispatched = run.at;
-        (
-            run.id,
-            Trip {
-                client,
-                submitted,
-                dispatched,
-                began,
-                ended,
-            },
-        )
+        (run.id, Trip { client, submitted, dispatched, began, ended })
     });
     trips.collect()
 }
