@@ -103,9 +103,9 @@ static long obey(const char *order, long number) {
     }
     ON("unblock") return sem_post(&unblocked) ?: clFinish(queue);
     ON("unblock-by-kernel") return clEnqueueNativeKernel(new_queue(0), unblock, NULL, 0, 0, NULL, NULL, 0, NULL, NULL) ?: clFinish(queue);
-    ON("work") return stopping = 0, pthread_create(&worker, NULL, work, NULL);
+    ON("work") return atomic_exchange(&stopping, 0), pthread_create(&worker, NULL, work, NULL);
     ON("batches") return batches;
-    ON("rest") return stopping = 1, pthread_join(worker, NULL);
+    ON("rest") return atomic_exchange(&stopping, 1), pthread_join(worker, NULL);
 
     /* The child stays until our input closes, holding whatever it inherited. */
     ON("fork") {
