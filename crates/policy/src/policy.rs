@@ -27,7 +27,7 @@ pub struct Policy {
     config: Config,
     /// Sorted by id.
     tenants: Vec<Tenant>,
-    /// The least virtual time among a class's contenders. It never runs backwards.
+    /// Follows the least virtual time among a class's contenders, and never runs backwards.
     clocks: PerClass<VirtualTime>,
     floors: PerClass<Floor>,
     turn: Option<Turn>,
@@ -125,6 +125,7 @@ impl Policy {
         let elapsed = now - mem::replace(&mut self.decided_at, now);
         let mut contending = PerClass::<usize>::default();
         let mut least_served = PerClass::<Option<VirtualTime>>::default();
+        let mut served = PerClass::<VirtualTime>::default();
         let owner = self.turn.map(|turn| turn.owner);
         for tenant in &mut self.tenants {
             let class = tenant.class as usize;
@@ -141,7 +142,9 @@ impl Policy {
                 self.floors[class].offset(taken);
             }
             if tenant.contending || !taken.is_zero() {
-                tenant.virtual_time += virtual_time(taken, tenant.weight);
+                let charge = virtual_time(taken, tenant.weight);
+                tenant.virtual_time += charge;
+                served[class] += charge;
                 let least = least_served[class].get_or_insert(tenant.virtual_time);
                 *least = tenant.virtual_time.min(*least);
             }
@@ -150,7 +153,11 @@ impl Policy {
         let top = highest(&contending);
         for class in Class::ALL {
             let index = class as usize;
-            self.clocks[index] = self.clocks[index].max(least_served[index].unwrap_or_default());
+            // If the clock jumped ahead whenever the least served tenant paused, that tenant would
+            // lose all it is owed. At twice the pace of the others, their debts fade instead.
+            let clock = &mut self.clocks[index];
+            *clock =
+                least_served[index].unwrap_or(*clock).clamp(*clock, *clock + 2 * served[index]);
             if let Some(rate) = self.config.floor
                 && contending[index] > 0
                 && Some(class) < top

@@ -37,6 +37,14 @@ fn a_tenant_that_waits_for_each_kernel_keeps_its_weight() {
 }
 
 #[test]
+fn a_short_pause_does_not_forfeit_what_a_rival_owes() {
+    let mut device = Device::new();
+    device.add("weight=75", Load { kernel: us(900), burst: 40, think: us(700) });
+    device.add("weight=25", Load::hog(ms(9)));
+    assert_shares(&device.run(ms(20_000)), &[0.75, 0.25], 0.005);
+}
+
+#[test]
 fn idling_on_the_turn_costs_as_much_as_using_it() {
     let mut device = Device::new();
     device.add("", Load { kernel: us(10), burst: 1, think: us(400) });
