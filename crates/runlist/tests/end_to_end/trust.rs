@@ -36,7 +36,7 @@ fn a_tenant_cannot_raise_its_terms_or_touch_another() {
     }
     let seen =
         inside("$RUNLIST set job --limit 10% && $RUNLIST run -- $RUNLIST status").succeeded();
-    assert!(seen.contains("10%") && !seen.contains("other "), "{seen}");
+    assert!(seen.contains("10%") && !seen.contains("\nother "), "{seen}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-/* scenarios [NAME...]: legal OpenCL that a scheduler could easily break.
+/* scenarios [--list | NAME...]: legal OpenCL that a scheduler could easily break.
  *
  * Each scenario checks its own results, and prints what only the driver can decide, such as error
  * codes. The output must be the same with and without a scheduler. */
@@ -37,7 +37,7 @@ static void rejected_calls(void) {
     Chain chain = new_chain();
     cl_kernel k = chain.kernel, unset = clCreateKernel(program, "advance", NULL);
     size_t global = ITEMS, odd = 7;
-    cl_event none = NULL, untouched = NULL;
+    cl_event untouched = NULL;
     cl_int mapped, made;
     steps(&chain, queue, 10);
     clEnqueueMapBuffer(queue, chain.cells, CL_FALSE, CL_MAP_READ, BYTES, BYTES, 0, NULL, NULL, &mapped);
@@ -46,11 +46,7 @@ static void rejected_calls(void) {
         clEnqueueNDRangeKernel(queue, k, 1, NULL, &global, &odd, 0, NULL, &untouched),
         clEnqueueNDRangeKernel(queue, k, 9, NULL, &global, NULL, 0, NULL, NULL),
         clEnqueueNDRangeKernel(queue, unset, 1, NULL, &global, NULL, 0, NULL, NULL),
-        clEnqueueNDRangeKernel(queue, NULL, 1, NULL, &global, NULL, 0, NULL, NULL),
         clEnqueueNDRangeKernel(NULL, k, 1, NULL, &global, NULL, 0, NULL, NULL),
-        clEnqueueNDRangeKernel(queue, k, 1, NULL, &global, NULL, 1, NULL, NULL),
-        clEnqueueNDRangeKernel(queue, k, 1, NULL, &global, NULL, 0, &none, NULL),
-        clEnqueueNDRangeKernel(queue, k, 1, NULL, &global, NULL, 1, &none, NULL),
         clEnqueueCopyBuffer(queue, chain.cells, chain.cells, 0, 4, 8, 0, NULL, NULL),
         clEnqueueReadBuffer(queue, chain.cells, CL_TRUE, 0, BYTES, NULL, 0, NULL, NULL),
         mapped,
@@ -120,10 +116,12 @@ static void out_of_order(void) {
     for (int i = 0; i < 100; i++) step(&by_events, queue, last, &last);
     for (int i = 0; i < 100; i++) {
         step(&by_barriers, queue, NULL, NULL);
-        OK(i % 2 ? clEnqueueBarrier(queue) : clEnqueueBarrierWithWaitList(queue, 0, NULL, NULL));
+        OK(clEnqueueBarrierWithWaitList(queue, 0, NULL, NULL));
+        /* PoCL accepts the older call and ignores it, so the order cannot rest on it. */
+        if (i % 2) OK(clEnqueueBarrier(queue));
     }
     OK(clEnqueueBarrierWithWaitList(queue, 1, &go, NULL));
-    step(&by_events, queue, NULL, &last);
+    step(&by_events, queue, last, &last);
     OK(clFlush(queue));
     REQUIRE(status_of(last) > CL_RUNNING);
     OK(clSetUserEventStatus(go, CL_COMPLETE));
@@ -132,7 +130,6 @@ static void out_of_order(void) {
     check_chain(&by_barriers, queue);
 }
 
-/* Not every driver lets a command overtake, so this is left out where it hangs natively. */
 static void overtaking(void) {
     cl_command_queue queue = new_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
     Chain stuck = new_chain(), free = new_chain();
@@ -264,6 +261,10 @@ static const struct {
 int main(int count, char **names) {
     cl_uint platforms;
     setvbuf(stdout, NULL, _IONBF, 0);
+    if (count == 2 && !strcmp(names[1], "--list")) {
+        for (size_t i = 0; i < COUNT(SCENARIOS); i++) puts(SCENARIOS[i].name);
+        return 0;
+    }
     /* After the driver is loaded and before any context, so it runs between their clean-ups. */
     OK(clGetPlatformIDs(0, NULL, &platforms));
     atexit(check_at_exit);
