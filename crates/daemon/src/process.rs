@@ -1,14 +1,19 @@
 //! What `/proc` says about who belongs to which tenant.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fs, iter};
+use std::time::Duration;
+use std::{fs, iter, thread};
 
 use runlist_pages::TENANT_VARIABLE;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
+
+/// How often to read again what changed under us.
+const MAX_ATTEMPTS: usize = 200;
 
 /// One process, and never a later one that is given the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +26,7 @@ pub(crate) struct Process {
 impl Process {
     /// The process with this id, unless it has exited.
     pub(crate) fn living(pid: i32) -> Option<Self> {
-        Self::with_parent(pid).map(|(process, _)| process)
+        Stat::read(pid).map(|stat| stat.process)
     }
 
     pub(crate) fn is_alive(self) -> bool {
@@ -35,59 +40,115 @@ impl Process {
 
     /// This process, its parent, and so on.
     pub(crate) fn lineage(self) -> impl Iterator<Item = Self> {
-        let lineage =
-            iter::successors(Self::with_parent(self.pid), |&(_, parent)| Self::with_parent(parent));
-        lineage.map(|(process, _)| process)
+        iter::successors(Stat::read(self.pid), |stat| Stat::read(stat.parent))
+            .map(|stat| stat.process)
     }
 
     /// The name of the tenant folder that the process was started with.
     pub(crate) fn tenant_folder(self) -> Option<PathBuf> {
-        let environment = fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
-        let mut variables = environment.split(|&byte| byte == 0);
-        let path = variables
-            .find_map(|entry| entry.strip_prefix(TENANT_VARIABLE.as_bytes())?.strip_prefix(b"="))?;
-        Path::new(OsStr::from_bytes(path)).file_name().map(PathBuf::from)
+        // During an exec the environment reads as empty or cut short, so a miss is believed only
+        // when it repeats outside one.
+        let mut last_miss = None;
+        for _ in 0..MAX_ATTEMPTS {
+            let is_in_exec = Stat::read(self.pid)?.is_in_exec;
+            let environment = fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
+            let mut entries = environment.split(|&byte| byte == 0);
+            let value = entries.find_map(|entry| {
+                entry.strip_prefix(TENANT_VARIABLE.as_bytes())?.strip_prefix(b"=")
+            });
+            if let Some(path) = value.filter(|_| environment.ends_with(&[0])) {
+                return Path::new(OsStr::from_bytes(path)).file_name().map(PathBuf::from);
+            } else if is_in_exec && environment.is_empty() {
+                thread::sleep(Duration::from_millis(1));
+                last_miss = None;
+            } else if last_miss.replace(environment) == last_miss {
+                break;
+            }
+        }
+        None
     }
 
     /// Any process of the tenant whose folder has this name, among those started at `since` or later.
     pub(crate) fn find_in_tenant(folder: &Path, since: u64) -> Option<Self> {
-        let pids = fs::read_dir("/proc")
-            .ok()?
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let mut recent = pids.filter_map(Self::living).filter(|process| process.started >= since);
-        recent.find(|process| process.tenant_folder().as_deref() == Some(folder))
-    }
-
-    fn with_parent(pid: i32) -> Option<(Self, i32)> {
-        parse_stat(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)
+        // A process that forks and exits while we look leaves a child that was not in the list.
+        let mut seen = HashSet::new();
+        for _ in 0..MAX_ATTEMPTS {
+            let mut any_vanished = false;
+            let entries = fs::read_dir("/proc").ok()?;
+            let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+            for pid in pids.filter(|&pid| seen.insert(pid)).collect::<Vec<_>>() {
+                match Self::living(pid) {
+                    Some(process) if process.started < since => {}
+                    Some(process) if process.tenant_folder().as_deref() == Some(folder) => {
+                        return Some(process);
+                    }
+                    _ => any_vanished |= Stat::read(pid).is_none_or(|stat| stat.is_exiting),
+                }
+            }
+            if !any_vanished {
+                break;
+            }
+        }
+        None
     }
 }
 
-fn parse_stat(pid: i32, stat: &[u8]) -> Option<(Process, i32)> {
-    // The command's name comes first, and may hold anything.
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let fields: Vec<_> = after_name.split_ascii_whitespace().collect();
-    // As proc_pid_stat(5) numbers them.
-    let field = |number: usize| fields.get(number - 3).copied();
-    let (state, parent, threads, started) = (field(3)?, field(4)?, field(20)?, field(22)?);
-    // A main thread that exits before the others looks like a zombie too.
-    let exited = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
-    (!exited).then_some((Process { pid, started: started.parse().ok()? }, parent.parse().ok()?))
+#[derive(Debug, PartialEq, Eq)]
+struct Stat {
+    process: Process,
+    parent: i32,
+    is_in_exec: bool,
+    is_exiting: bool,
+}
+
+impl Stat {
+    /// There is none for a process that has exited.
+    fn read(pid: i32) -> Option<Self> {
+        Self::parse(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)
+    }
+
+    fn parse(pid: i32, stat: &[u8]) -> Option<Self> {
+        const PF_EXITING: u64 = 0x4;
+        const PF_KTHREAD: u64 = 0x20_0000;
+        // The command's name comes first, and may hold anything.
+        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let fields: Vec<_> = after_name.split_ascii_whitespace().collect();
+        // As proc_pid_stat(5) numbers them.
+        let field = |number: usize| fields.get(number - 3).copied();
+        let number = |number| field(number)?.parse::<u64>().ok();
+        let (flags, threads, started, code_address) =
+            (number(9)?, number(20)?, number(22)?, number(26)?);
+        // A main thread that exits before the others looks like a zombie too.
+        let exited = matches!(field(3)?, "Z" | "X") && threads <= 1;
+        (!exited).then_some(Self {
+            process: Process { pid, started },
+            parent: field(4)?.parse().ok()?,
+            is_exiting: flags & PF_EXITING != 0,
+            is_in_exec: code_address == 0 && flags & (PF_EXITING | PF_KTHREAD) == 0,
+        })
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn stat(name: &str, state: char, threads: u32) -> Option<(Process, i32)> {
-        let line =
-            format!("7 ({name}) {state} 3 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 555 0 0\n");
-        parse_stat(7, line.as_bytes())
+    fn stat(name: &str, state: char, threads: u32) -> Option<Stat> {
+        let line = format!(
+            "7 ({name}) {state} 3 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 555 0 0 0 1\n"
+        );
+        Stat::parse(7, line.as_bytes())
     }
 
     #[test]
     fn a_command_name_cannot_forge_a_parent() {
-        assert_eq!(stat("x) S 1 (y", 'R', 1), Some((Process { pid: 7, started: 555 }, 3)));
+        let expected = Stat {
+            process: Process { pid: 7, started: 555 },
+            parent: 3,
+            is_in_exec: false,
+            is_exiting: false,
+        };
+        assert_eq!(stat("x) S 1 (y", 'R', 1), Some(expected));
     }
 
     #[test]

@@ -189,3 +189,16 @@ fn a_process_that_has_lost_its_tenant_gets_no_device_rather_than_no_limit() {
     let mut command = machine.runlist("run --memory 10MiB -- env -u RUNLIST_TENANT");
     assert_eq!(Process::start(command.arg(program("puppet"))).ask("devices"), 0);
 }
+
+#[test]
+fn a_descendant_is_not_missed_while_it_forks_and_execs() {
+    require_pocl!();
+    let machine = Machine::new();
+    // Each link of the chain exits just as the next one starts.
+    let link =
+        r#"if [ "$1" = 0 ]; then echo arrived; exec cat; fi; sh -c "$0" "$0" $(($1 - 1)) <&8 &"#;
+    let mut command = machine.script("--name job", r#"exec 8<&0; sh -c "$0" "$0" 200"#);
+    let chain = Process::start(command.arg(link));
+    assert_eq!(chain.read(), "arrived");
+    assert!(!machine.tenant("job").is_null());
+}
