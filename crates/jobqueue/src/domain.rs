@@ -7,6 +7,7 @@ use core::task::Waker;
 
 use crate::error::Ending;
 use crate::shell::Shell;
+use crate::unwind::resume_after_panic;
 use crate::{Driver, Error, Fence, Instant, Policy, Queue, RingConfig, Scheduler};
 
 /// A driver and the rings that are reset together: usually one device.
@@ -116,6 +117,9 @@ impl<T: Send + 'static> ResetDomain<T> {
     /// returns `None` at once. A poll that resets the device ends there, wakes the waker and
     /// returns `now`, so that the rings restart with a fresh reading of the clock. A `now` earlier
     /// than one seen before counts as that one.
+    ///
+    /// So if rings have timeouts, every caller must pass on a deadline that it is given, to whatever
+    /// keeps the timer. It is simplest to poll from one thread, and let the others only wake it.
     pub fn poll(&self, now: Instant) -> Option<Instant> {
         self.shell.poll(now)
     }
@@ -144,7 +148,8 @@ impl<T: Send + 'static> ResetDomain<T> {
 
 impl<T: Send + 'static> Drop for ResetDomain<T> {
     fn drop(&mut self) {
-        self.shell.close();
+        // Nobody can poll after this, so a panic must not leave the rest of the fences pending.
+        resume_after_panic(|| self.shell.close());
     }
 }
 

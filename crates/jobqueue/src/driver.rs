@@ -161,6 +161,8 @@ impl<T> Completion<T> {
     /// client is guilty or it has used up its
     /// [resubmissions](crate::RingConfig::max_resubmissions). At any other time, or if the
     /// completion is stale, this returns the payload and acts like dropping the completion.
+    ///
+    /// `Ok` means only that the payload was taken. The job's fence tells whether it ran again.
     pub fn resubmit(mut self, payload: T) -> Result<(), T> {
         self.shell.update(|machine| machine.take_back(self.dispatch, payload))?;
         self.reported = true;

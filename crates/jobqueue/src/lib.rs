@@ -106,6 +106,7 @@ mod scheduler;
 mod shell;
 mod sync;
 mod time;
+mod unwind;
 
 pub use config::RingConfig;
 pub use dependencies::OnFailure;

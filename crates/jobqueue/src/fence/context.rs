@@ -4,11 +4,11 @@ use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use core::fmt;
 
-use super::latch::resume_after_panic;
 use super::{ContextId, Fence};
 use crate::FenceError;
 use crate::error::Outcome;
 use crate::sync::Lock;
+use crate::unwind::resume_after_panic;
 
 /// The only means to signal one fence. Dropping it signals [`FenceError::Cancelled`], so that no
 /// observer waits for ever.

@@ -13,6 +13,7 @@ use super::Fence;
 use crate::FenceError;
 use crate::error::Outcome;
 use crate::sync::{AtomicI32, AtomicU32, Lock};
+use crate::unwind::resume_after_panic;
 
 const PENDING: u32 = 0;
 const WATCHED: u32 = 1;
@@ -154,24 +155,6 @@ impl Notification {
             *self = Self::of(&next);
         }
     }
-}
-
-/// Runs `work`, and runs it again while unwinding if it panics, so that one faulty callback leaves
-/// no other waiter stranded. `work` must pick up where it left off.
-pub(super) fn resume_after_panic(work: impl FnMut()) {
-    struct Unfinished<F: FnMut()>(Option<F>);
-
-    impl<F: FnMut()> Drop for Unfinished<F> {
-        fn drop(&mut self) {
-            if let Some(work) = &mut self.0 {
-                work();
-            }
-        }
-    }
-
-    let mut unfinished = Unfinished(None);
-    unfinished.0.insert(work)();
-    unfinished.0 = None;
 }
 
 impl Waiter {

@@ -124,4 +124,10 @@ fn a_payload_that_panics_when_dropped_strands_no_fence() {
     assert_eq!(results(&fences), [CANCELLED, PENDING]);
     drop(queue);
     assert_eq!(results(&fences), [CANCELLED; 2]);
+
+    let queue = Queue::new(Idle, WATCHED, Waker::noop().clone());
+    let fences =
+        [true, false].map(|armed| queue.prepare(Bomb(armed), 1).unwrap().submit().unwrap());
+    assert!(catch_unwind(AssertUnwindSafe(|| drop(queue))).is_err());
+    assert_eq!(results(&fences), [CANCELLED; 2]);
 }
