@@ -58,7 +58,12 @@ impl Registry {
             last_id: 0,
             unfollowed: Vec::new(),
         };
-        for entry in entries.flatten() {
+        // The run-time folder may be one that the user keeps other things in.
+        let is_ours =
+            |name: &str| name.len() == uuid::fmt::Simple::LENGTH && name.parse::<Uuid>().is_ok();
+        for entry in
+            entries.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_ours))
+        {
             let (folder, secret) = (entry.path(), PathBuf::from(entry.file_name()));
             let adopted = Record::load(&folder).and_then(|record| {
                 info!("adopting \"{}\"", record.name);

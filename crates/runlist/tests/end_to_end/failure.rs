@@ -202,3 +202,16 @@ fn a_descendant_is_not_missed_while_it_forks_and_execs() {
     assert_eq!(chain.read(), "arrived");
     assert!(!machine.tenant("job").is_null());
 }
+
+#[test]
+fn a_new_daemon_clears_away_only_what_a_daemon_made() {
+    require_pocl!();
+    let machine = Machine::new();
+    let tenants = machine.run_time_folder().join("tenants");
+    let (users, torn) = (tenants.join("acme"), tenants.join("0".repeat(32)));
+    for folder in [&users, &torn] {
+        fs::create_dir_all(folder).unwrap();
+    }
+    machine.order("run true");
+    assert!(users.exists() && !torn.exists());
+}
