@@ -12,6 +12,7 @@ use runlist_jobqueue::{
 };
 use runlist_pages::{MemoryTerms, Permit, Ring, Seat, Slot, now};
 
+use crate::thread::this_thread;
 use crate::window::{Activity, BatchId, LaneId, Ready, Window};
 use crate::{Shape, Tenant};
 
@@ -51,8 +52,8 @@ pub struct Gate {
 
 struct State {
     window: Window<Dispatched>,
-    /// A thread is releasing commands with the lock dropped, and will look again when it is done.
-    releasing: bool,
+    /// The thread that is releasing commands with the lock dropped. It looks again when it is done.
+    releaser: Option<libc::pthread_t>,
     /// What the seat says.
     published: Activity,
     transfers: usize,
@@ -79,7 +80,7 @@ impl Gate {
     pub(crate) fn new(tenant: &'static Tenant, seat: Seat) -> Self {
         let state = Arc::new(Mutex::new(State {
             window: Window::new(),
-            releasing: false,
+            releaser: None,
             published: Activity::Idle,
             transfers: 0,
             copying_since: None,
@@ -125,7 +126,10 @@ impl Gate {
     /// Waits out any pause, then counts a host transfer until the guard is dropped.
     pub fn begin_transfer(&'static self) -> Transfer {
         let mut state = self.state.lock();
-        self.unpaused.wait_while(&mut state, |_| self.permit() == Permit::Paused);
+        // A callback that runs inside a release may be on the thread that would hear of the resume.
+        self.unpaused.wait_while(&mut state, |state| {
+            self.permit() == Permit::Paused && state.releaser != Some(this_thread())
+        });
         state.transfers += 1;
         self.meter_copies(&mut state, now());
         Transfer(self)
@@ -161,9 +165,10 @@ impl Gate {
     fn release_ready(&'static self, mut state: MutexGuard<'_, State>) {
         // One thread releases at a time. That keeps batches in order, and keeps a driver that
         // calls back inline from recursing.
-        if mem::replace(&mut state.releasing, true) {
+        if state.releaser.is_some() {
             return;
         }
+        state.releaser = Some(this_thread());
         loop {
             let (permit, now) = (self.permit(), now());
             let batch = state.window.next_batch(permit, now);
@@ -180,7 +185,7 @@ impl Gate {
                 self.ring_if(ring);
             });
         }
-        state.releasing = false;
+        state.releaser = None;
     }
 
     fn release(&'static self, batch: BatchId, dispatched: Vec<Dispatched>) {

@@ -1,6 +1,6 @@
 //! The process's connection to whichever daemon is alive.
 
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -34,8 +34,12 @@ impl Link {
         self.up.load(SeqCst)
     }
 
-    pub(crate) fn connect(&self) {
-        self.replace(connect_doorbell(&self.folder).ok());
+    /// It is no error that the daemon has died, but it is one that we could never reach any.
+    pub(crate) fn connect(&self) -> io::Result<()> {
+        match connect_doorbell(&self.folder) {
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(()),
+            socket => socket.map(|socket| self.replace(Some(socket))),
+        }
     }
 
     pub(crate) fn ring(&self, ring: Ring) {
@@ -52,8 +56,9 @@ impl Link {
         loop {
             let Some(socket) = self.socket.lock().clone() else {
                 thread::sleep(RECONNECT_INTERVAL);
-                self.connect();
-                woken(Wake::Ping);
+                if self.connect().is_ok() && self.is_up() {
+                    woken(Wake::Ping);
+                }
                 continue;
             };
             match (&*socket).read(&mut bytes) {

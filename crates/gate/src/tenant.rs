@@ -83,7 +83,7 @@ impl Tenant {
             return Err(io::Error::other("the device is not among the tenant's"));
         }
         if !seating.listening {
-            self.link.connect();
+            self.link.connect()?;
             spawn_unsignalled("runlist-gate", || self.link.listen(|wake| self.on_wake(wake)))?;
             seating.listening = true;
         }

@@ -16,3 +16,9 @@ pub fn spawn_unsignalled(name: &str, body: impl FnOnce() + Send + 'static) -> io
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const own_mask, ptr::null_mut()) };
     spawned.map(drop)
 }
+
+/// Unlike the standard library's, this allocates nothing on a thread that it has not seen before.
+pub(crate) fn this_thread() -> libc::pthread_t {
+    // SAFETY: the call cannot fail, and touches no memory of ours.
+    unsafe { libc::pthread_self() }
+}

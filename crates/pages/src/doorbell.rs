@@ -9,7 +9,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const DOORBELL: &str = "doorbell";
 
@@ -35,13 +35,14 @@ pub enum Wake {
 
 /// Listens in a tenant's folder, in place of any earlier daemon.
 pub fn listen_for_doorbell(folder: &Path) -> io::Result<UnixListener> {
-    socket_path(folder, DOORBELL, |path| {
-        // If this fails for a reason that matters, so does the bind.
-        let _ = fs::remove_file(path);
-        let listener = UnixListener::bind(path)?;
-        fs::set_permissions(path, Permissions::from_mode(0o666))?;
-        Ok(listener)
-    })
+    // It is put in place whole, so that "refused" is the only way a connection can normally fail.
+    let draft = "doorbell.new";
+    // If this fails for a reason that matters, so does the bind.
+    let _ = fs::remove_file(folder.join(draft));
+    let listener = socket_path(folder, draft, |path| UnixListener::bind(path))?;
+    fs::set_permissions(folder.join(draft), Permissions::from_mode(0o666))?;
+    fs::rename(folder.join(draft), folder.join(DOORBELL))?;
+    Ok(listener)
 }
 
 /// Connects to the daemon that listens in a tenant's folder.
@@ -56,6 +57,8 @@ pub fn socket_path<T>(
     name: &str,
     use_path: impl FnOnce(&Path) -> io::Result<T>,
 ) -> io::Result<T> {
-    let folder = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(folder)?;
-    use_path(Path::new(&format!("/proc/thread-self/fd/{}/{name}", folder.as_raw_fd())))
+    let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(folder)?;
+    let alias = PathBuf::from(format!("/proc/thread-self/fd/{}", handle.as_raw_fd()));
+    // A sandbox may have no `/proc`.
+    use_path(&if alias.exists() { &alias } else { folder }.join(name))
 }

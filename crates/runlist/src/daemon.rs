@@ -86,6 +86,8 @@ fn detach() -> io::Result<()> {
         libc::sigprocmask(libc::SIG_SETMASK, &raw const nothing, ptr::null_mut());
     }
     rustix::process::setsid()?;
+    // Batch jobs are the ones that people nice. Only root may undo that.
+    let _ = rustix::process::setpriority_process(None, 0);
     rustix::process::umask(Mode::from_raw_mode(0o022));
     Ok(())
 }

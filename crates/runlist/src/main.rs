@@ -61,7 +61,7 @@ fn usage_error(error: &clap::Error) -> ExitCode {
     }
     // The first paragraph is the cause, and the rest is about `--help`.
     let text = error.to_string();
-    let cause = ["\n\nUsage:", "\n\nFor more"]
+    let cause = ["\n\n  tip: to pass", "\n\nUsage:", "\n\nFor more"]
         .iter()
         .fold(&*text, |text, end| text.split(end).next().unwrap_or(text));
     complain(cause.trim_start_matches("error: ").replace("\n\n  tip:", ";").replace("\n  ", " "));

@@ -64,7 +64,7 @@ fn write_tables(status: &Status, out: impl Write) -> io::Result<()> {
         let mut used =
             tenant.devices.iter().filter(|device| device.state != State::Unscheduled).peekable();
         if used.peek().is_none() {
-            let state = if tenant.paused { State::Paused } else { State::Unscheduled };
+            let state = if tenant.paused { "unscheduled, paused" } else { "unscheduled" };
             writeln!(out, "{terms}\t-\t{state}\t-\t-")?;
             notes.push(format!(
                 "{} has opened no device through OpenCL; any other use is not controlled.",

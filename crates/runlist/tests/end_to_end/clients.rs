@@ -3,7 +3,9 @@
 use std::env;
 use std::ffi::OsStr;
 
-use crate::support::{Machine, Outcome, is_installed, require, require_pocl, source};
+use crate::support::{
+    Machine, Outcome, Process, give_it_a_chance, is_installed, require, require_pocl, source,
+};
 
 /// Runs a program alone and then beside a busy classmate. Returns what it printed each time.
 fn alone_and_contended(words: &[&OsStr]) -> [String; 2] {
@@ -69,4 +71,26 @@ fn the_pyopencl_wheel_agrees_with_numpy_and_meets_its_quota() {
     let outputs =
         alone_and_contended(&[&python, source("arrays.py").as_os_str(), OsStr::new("1073741824")]);
     assert_eq!(outputs, ["correct\n"; 2]);
+}
+
+#[test]
+fn a_program_that_reloads_its_loader_stays_scheduled() {
+    require_pocl!();
+    let python = env::var_os("RUNLIST_TEST_PYTHON").unwrap_or_default();
+    require!(!python.is_empty(), "RUNLIST_TEST_PYTHON, a Python with pyopencl");
+    let machine = Machine::new();
+    let mut tenant =
+        Process::start(machine.runlist("run --name job").arg(python).arg(source("reload.py")));
+    assert_eq!(tenant.say("fill"), "filled");
+    machine.order("pause job");
+    tenant.send("fill");
+    give_it_a_chance();
+    machine.wait_for_state("job", "paused");
+    let billed = machine.usage("job", "busy_seconds").as_f64();
+    machine.order("resume job");
+    assert_eq!(tenant.read(), "filled");
+    assert!(
+        machine.usage("job", "busy_seconds").as_f64() > billed,
+        "the fill ran during the pause"
+    );
 }

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{Machine, Process, give_it_a_chance, require_pocl, wait_until};
+use crate::support::{
+    Machine, Outcome, Process, give_it_a_chance, program, require_pocl, source, wait_until,
+};
 
 /// With no floor, an outranked tenant gets nothing at all, which a test can assert.
 fn strict_machine() -> (Machine, Process) {
@@ -154,4 +156,38 @@ fn a_device_that_the_daemon_does_not_know_is_hidden_and_reported() {
     let mut tenant = machine.closed_puppet("job", "");
     assert_eq!(tenant.ask("devices"), 1);
     assert_eq!(machine.tenant("job")["met_unknown_device"], true);
+}
+
+#[test]
+fn a_kernel_behind_another_threads_blocked_transfer_does_not_hold_the_device() {
+    require_pocl!();
+    let (machine, _daemon) = strict_machine();
+    let (mut high, mut low) = (machine.puppet("high", "--class high"), machine.puppet("low", ""));
+    high.compute();
+    high.tell("gate-launches");
+    high.tell("read-after-go");
+    give_it_a_chance();
+    high.tell("launch-now");
+    low.compute();
+    high.tell("go 0");
+    high.tell("check");
+}
+
+#[test]
+fn a_driver_that_blocks_in_an_enqueue_behind_held_work_does_not_deadlock() {
+    require_pocl!();
+    let machine = Machine::new();
+    let mut cc = machine.command("cc");
+    Outcome::of(cc.args(["-shared", "-fPIC", "-o", "layer.so"]).arg(source("blocking_layer.c")))
+        .succeeded();
+    let script = r#"OPENCL_LAYERS="$PWD/layer.so:$OPENCL_LAYERS" exec "$0""#;
+    let mut tenant = Process::start(machine.script("--name job", script).arg(program("puppet")));
+    tenant.tell("open");
+    tenant.compute();
+    machine.wait_for_state("job", "idle");
+    tenant.tell("block");
+    machine.order("set job --limit 90%");
+    tenant.tell("launch");
+    tenant.tell("read-while-unblocking");
+    assert_eq!(tenant.ask("launched?"), 1, "the read should have blocked");
 }

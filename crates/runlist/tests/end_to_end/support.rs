@@ -44,8 +44,8 @@ pub(crate) use {require, require_pocl, require_root};
 pub(crate) fn skip(needs: &str) {
     assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "this test needs {needs}");
     // The test harness would swallow `eprintln!`.
-    writeln!(io::stderr(), "SKIPPED {}: it needs {needs}", thread::current().name().unwrap())
-        .unwrap();
+    let line = format!("SKIPPED {}: it needs {needs}\n", thread::current().name().unwrap());
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub(crate) fn has_pocl() -> bool {

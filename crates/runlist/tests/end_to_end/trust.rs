@@ -95,7 +95,7 @@ fn malformed_requests_are_refused_and_silent_clients_block_nobody() {
             b"{\"version\":1,\"request\":{\"set\":[\"a\",{\"turbo\":true}]}}\n",
             "unknown field `turbo`",
         ),
-        (&[b' '; 64 << 10], "at most 65536 bytes"),
+        (&vec![b' '; 64 << 10], "at most 65536 bytes"),
     ] {
         let (mut client, mut reply) = (connect(), String::new());
         client.write_all(request).unwrap();

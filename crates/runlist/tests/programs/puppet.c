@@ -2,6 +2,7 @@
 #include "common.h"
 #include <poll.h>
 #include <semaphore.h>
+#include <signal.h>
 
 static cl_command_queue queue;
 static Chain chain;
@@ -36,6 +37,17 @@ static void CL_CALLBACK block(void *unused) {
 static void CL_CALLBACK unblock(void *unused) {
     (void)unused;
     sem_post(&unblocked);
+}
+
+static void on_alarm(int number) {
+    (void)number;
+    unblock(NULL);
+}
+
+static void *read_after_go(void *unused) {
+    cl_uint cells[ITEMS];
+    OK(clEnqueueReadBuffer(queue, chain.cells, CL_TRUE, 0, BYTES, cells, 1, &go, NULL));
+    return unused;
 }
 
 static cl_int keep(cl_mem object, const cl_int *error) {
@@ -94,6 +106,13 @@ static long obey(const char *order, long number) {
         return clFlush(queue);
     }
     ON("gate-launches") return !(go = clCreateUserEvent(context, NULL));
+    ON("read-after-go") return pthread_create(&worker, NULL, read_after_go, NULL);
+    ON("launch-now") return step(&chain, queue, NULL, &last_launch), clFlush(queue);
+    ON("read-while-unblocking") {
+        static cl_uint cells[ITEMS];
+        alarm(1);
+        return clEnqueueReadBuffer(queue, chain.cells, CL_FALSE, 0, BYTES, cells, 0, NULL, NULL);
+    }
     ON("go") return clSetUserEventStatus(go, number);
     ON("launched?") return status_of(last_launch) == CL_COMPLETE;
     ON("check") return check_chain(&chain, queue), 0;
@@ -132,6 +151,7 @@ int main(void) {
     char line[64], order[32];
     setvbuf(stdout, NULL, _IOLBF, 0);
     setvbuf(stdin, NULL, _IONBF, 0);
+    signal(SIGALRM, on_alarm);
     sem_init(&entered, 0, 0);
     sem_init(&unblocked, 0, 0);
     while (fgets(line, sizeof line, stdin)) {

@@ -103,8 +103,20 @@ pub(crate) unsafe fn of_context(context: cl_context) -> Vec<cl_device_id> {
     unsafe { info_list!(next(), clGetContextInfo(context, CL_CONTEXT_DEVICES) as [cl_device_id]) }
 }
 
+/// The largest allocation that a valid device appears to allow.
+pub(crate) unsafe fn largest_allocation(device: cl_device_id) -> u64 {
+    // SAFETY: the caller's contract.
+    let limits = unsafe {
+        [
+            info!(next(), clGetDeviceInfo(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE) as cl_ulong),
+            quota(device),
+        ]
+    };
+    limits.into_iter().flatten().min().unwrap_or(u64::MAX)
+}
+
 /// The size that a valid device appears to have, if not its own.
-pub(crate) unsafe fn quota(device: cl_device_id) -> Option<u64> {
+unsafe fn quota(device: cl_device_id) -> Option<u64> {
     // SAFETY: the caller's contract.
     unsafe { locate(device) }.and_then(|(tenant, slot)| tenant.quota(slot))
 }

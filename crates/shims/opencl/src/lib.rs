@@ -14,6 +14,7 @@ mod commands;
 mod devices;
 mod event;
 mod extensions;
+mod free_run;
 mod memory;
 mod process;
 mod queues;
@@ -116,7 +117,7 @@ pub unsafe extern "C" fn clInitLayerWithProperties(
     unsafe { clInitLayer(entries, below, entries_out, table_out) }
 }
 
-/// Tells the layer that the loader is about to unload the drivers.
+/// Tells the layer that the loader is about to unload the drivers, because the process is exiting.
 #[unsafe(no_mangle)]
 pub extern "C" fn clDeinitLayer() -> cl_int {
     process::shut_down();

@@ -159,7 +159,7 @@ pub(crate) unsafe fn buffer(
             return attach(create(), charges);
         }
         // A device that really had the quota's size would tell these two cases apart.
-        let never_fits = |device| devices::quota(device).is_some_and(|quota| size as u64 > quota);
+        let never_fits = |device| size as u64 > devices::largest_allocation(device);
         let oversize = devices::of_context(context).into_iter().any(never_fits);
         refuse(
             error_out,

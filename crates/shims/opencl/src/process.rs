@@ -1,9 +1,9 @@
 //! Everything that the layer knows about this process.
 
 use std::ffi::c_void;
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{mem, ptr};
 
 use parking_lot::{Mutex, RwLock};
 use runlist_gate::{PerProcess, Slot, Tenant};
@@ -65,8 +65,21 @@ pub(crate) fn process() -> &'static Process {
     PROCESS.get()
 }
 
-/// A process can hold two loaders, or reload one. The latest is the surest to be still there.
+/// A process can hold two loaders. Both lead to the same drivers, so either will do.
 pub(crate) fn set_next(api: Api) {
+    // Our threads call into the loader, so a program that closes it must not unload it.
+    if let Some(function) = api.0.clUnloadCompiler {
+        // SAFETY: all zeros is a valid `Dl_info`, and the library is open already.
+        unsafe {
+            let mut loader: libc::Dl_info = mem::zeroed();
+            if libc::dladdr(function as *const c_void, &raw mut loader) != 0 {
+                libc::dlopen(
+                    loader.dli_fname,
+                    libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE,
+                );
+            }
+        }
+    }
     NEXT.store(Box::into_raw(Box::new(api)), Ordering::Release);
 }
 

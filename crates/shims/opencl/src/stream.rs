@@ -3,16 +3,12 @@
 //! The gate must never give the turn to a command that cannot start, so a stream tells it what each
 //! command waits for: events in its wait list, and earlier transfers, markers and barriers.
 //!
-//! While nothing needs holding, commands make a *free run* and not even events are asked for. Only
-//! the run's first command is watched. If others have followed by the time it ends, a marker is
-//! enqueued behind them and watched in turn.
-//!
 //! The order lock spans each non-blocking enqueue, so that the gate and the driver agree on the
 //! order of commands from several threads. A driver may block or call back inside an enqueue, so
 //! nothing that runs when an event ends waits for this lock, and watches start only after it.
 
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst, fence};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
 use std::{env, mem};
 
@@ -21,12 +17,13 @@ use runlist_gate::{Command, Fence, Gate, InFlight, Lane, Permit, Shape, Transfer
 use runlist_opencl::sys::{
     CL_DEVICE_VENDOR_ID, CL_OUT_OF_RESOURCES, CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE,
     CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROPERTIES, cl_command_queue,
-    cl_command_queue_properties, cl_context, cl_device_id, cl_event, cl_int, cl_uint,
+    cl_command_queue_properties, cl_context, cl_device_id, cl_int, cl_uint,
 };
 use runlist_opencl::{call, check, info};
 
 use crate::devices;
 use crate::event::{self, Event};
+use crate::free_run::FreeRun;
 use crate::process::{Handle, next, process};
 use crate::request::{Enqueue, Kind, Request};
 use crate::watcher::Method;
@@ -50,15 +47,11 @@ pub(crate) struct Stream {
     unreleased: AtomicUsize,
     /// A reentrant mutex knows its owner, which is how reentry is noticed.
     order: ReentrantMutex<RefCell<Order>>,
-    /// The event by which the free run was watched has ended.
-    run_needs_attention: AtomicBool,
+    free_run: FreeRun,
 }
 
 #[derive(Default)]
 struct Order {
-    free_run: Option<InFlight>,
-    /// The free run has commands that no watched event covers.
-    uncovered: bool,
     /// The end of the latest transfer, marker or barrier that compute work has to wait for.
     blocker: Option<Fence>,
     /// Events to watch once the lock is free, each with what to do when it ends.
@@ -114,7 +107,7 @@ impl Stream {
                 references: AtomicUsize::new(1),
                 unreleased: AtomicUsize::new(0),
                 order: ReentrantMutex::default(),
-                run_needs_attention: AtomicBool::new(false),
+                free_run: FreeRun::default(),
             })
         }
     }
@@ -149,7 +142,7 @@ impl Stream {
                     self.in_order(|order| self.enqueue_compute(order, request, shape, call))
                 }
                 Kind::Transfer { blocking: true } => {
-                    self.in_order(|order| self.cover_free_run(order));
+                    self.in_order(|order| self.prepare_to_block(order, request));
                     check(request.pass(call))
                 }
                 _ => {
@@ -188,11 +181,7 @@ impl Stream {
                 (event, Some(hold))
             }
         };
-        let mut after = Vec::from_iter(order.blocker.clone());
-        for event in pending {
-            // SAFETY: the driver has accepted the wait list.
-            after.push(self.depend_on(order, unsafe { Event::retain(event) }, ()));
-        }
+        let after = self.fences_for(order, pending);
         let shape = hold.is_some().then(shape);
         self.unreleased.fetch_add(1, SeqCst);
         lane.submit(Box::new(Gated { stream: Arc::clone(self), event, hold }), shape, &after);
@@ -208,14 +197,13 @@ impl Stream {
         request: Request,
         call: impl Enqueue,
     ) -> Result<(), cl_int> {
-        if order.free_run.is_some() {
-            order.uncovered = true;
+        if self.free_run.join() {
             return check(request.pass(call));
         }
         // SAFETY: the caller's contract.
         let first = unsafe { capture(request, call) }?;
         self.flush();
-        order.free_run = Some(self.gate.run_free(lane));
+        self.free_run.begin(self.gate.run_free(lane));
         self.watch_free_run(order, first);
         Ok(())
     }
@@ -251,14 +239,32 @@ impl Stream {
         Ok(())
     }
 
+    /// Another thread's command may reach the driver before a blocking call or after it. So it is
+    /// made to wait for what the call waits for, and never for the call itself.
+    unsafe fn prepare_to_block(&self, order: &mut Order, request: Request) {
+        self.cover_free_run(order);
+        // SAFETY: the caller's contract.
+        let pending = unsafe { self.pending(request) };
+        if self.lane.is_some() && !pending.is_empty() {
+            order.blocker = Some(Fence::all(&self.fences_for(order, pending)));
+        }
+    }
+
+    /// What a command with these `pending` events has to wait for.
+    fn fences_for(&self, order: &mut Order, pending: Vec<Event>) -> Vec<Fence> {
+        let blocker = order.blocker.clone();
+        pending.into_iter().map(|event| self.depend_on(order, event, ())).chain(blocker).collect()
+    }
+
     /// The events in a wait list that have not ended, and that the queue's own order does not cover.
-    unsafe fn pending(&self, request: Request) -> Vec<cl_event> {
+    unsafe fn pending(&self, request: Request) -> Vec<Event> {
         // SAFETY: the caller's contract.
         unsafe {
             let is_earlier =
                 |event| self.lane.is_some() && event::queue_of(event) == self.queue.raw();
             let waits = request.wait_list().iter().copied();
-            waits.filter(|&event| !is_earlier(event) && !event::has_ended(event)).collect()
+            let pending = waits.filter(|&event| !is_earlier(event) && !event::has_ended(event));
+            pending.map(|event| Event::retain(event)).collect()
         }
     }
 
@@ -293,16 +299,15 @@ impl Stream {
 
     /// Puts a marker behind the free run now, because a later one would wait for other things too.
     fn cover_free_run(&self, order: &mut Order) {
-        if let Some((lane, marker)) = self.lane.as_ref().zip(self.mark_uncovered(order)) {
+        if self.free_run.hand_over()
+            && let Some((lane, marker)) = self.lane.as_ref().zip(self.mark())
+        {
             let rest_of_run = self.gate.run_free(lane);
             order.to_watch.push((marker, Box::new(|| drop(rest_of_run))));
         }
     }
 
-    fn mark_uncovered(&self, order: &mut Order) -> Option<Event> {
-        if !mem::take(&mut order.uncovered) {
-            return None;
-        }
+    fn mark(&self) -> Option<Event> {
         // SAFETY: `release` covers the run, so a queue with uncovered commands is still alive.
         let marker = unsafe { Event::marker(self.queue.raw()) };
         self.flush();
@@ -312,27 +317,22 @@ impl Stream {
     fn watch_free_run(self: &Arc<Self>, order: &mut Order, event: Event) {
         let stream = Arc::clone(self);
         let attend = move || {
-            stream.run_needs_attention.store(true, SeqCst);
+            stream.free_run.watch_ended();
             stream.attend_to_free_run();
         };
         order.to_watch.push((event, Box::new(attend)));
     }
 
-    /// Extends or ends the free run. If the order lock is busy, its holder does so on leaving.
+    /// Ends the free run, or extends it. If the order lock is busy, its holder does that on leaving.
     fn attend_to_free_run(self: &Arc<Self>) {
-        fence(SeqCst);
-        if self.run_needs_attention.load(SeqCst)
+        if self.free_run.settle()
             && !self.order.is_owned_by_current_thread()
             && let Some(lock) = self.order.try_lock()
         {
-            // Ending the run can release held work, so it is dropped after the lock.
-            let _ended = self.holding(lock, |order| {
-                if !self.run_needs_attention.swap(false, SeqCst) {
-                    return None;
-                }
-                let Some(marker) = self.mark_uncovered(order) else { return order.free_run.take() };
-                self.watch_free_run(order, marker);
-                None
+            self.holding(lock, |order| match self.free_run.claim_marker().then(|| self.mark()) {
+                Some(Some(marker)) => self.watch_free_run(order, marker),
+                Some(None) => self.free_run.watch_ended(),
+                None => {}
             });
         }
     }
