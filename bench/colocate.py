@@ -224,6 +224,7 @@ def main() -> None:
     adopt_orphans()
     with tempfile.TemporaryDirectory(prefix="colocate-") as folder:
         bench = Bench(Harness(Path(folder), arguments.clmix), arguments.runlist, arguments.peer)
+        print(f"Device: {bench.harness.device}", file=sys.stderr, flush=True)
         for case in arguments.cases or CASES:
             count, one_round = CASES[case]
             rounds = [measure(bench, one_round) for _ in range(arguments.rounds or count)]

@@ -22,7 +22,7 @@ from harness import adopt_orphans, end_descendants
 
 BUNDLE = Path(__file__).resolve().parent
 RUNLIST, PUPPET, SCENARIOS = (str(BUNDLE / name) for name in ("runlist", "puppet", "scenarios"))
-PATIENCE_SECONDS = 30
+PATIENCE_SECONDS = 20
 ALLOCATION_FAILURE = -4
 
 Check = tuple[str, bool | None]
@@ -51,6 +51,15 @@ def output_of(*command: str, folder: str | None = None) -> str:
     limited = ["timeout", "--signal=KILL", str(PATIENCE_SECONDS), *command]
     done = subprocess.run(limited, env=env, capture_output=True, text=True, check=False)
     return f"{done.stdout}{done.stderr}exit {done.returncode}".replace("\n", " ")
+
+
+def use_the_tenants_loader() -> None:
+    """`run` replaces a loader that has no layers, and two loaders can find different drivers."""
+    report = [RUNLIST, "run", "--", "sh", "-c", 'printf %s "$LD_LIBRARY_PATH"']
+    folders = subprocess.check_output(report, text=True).split(":")
+    inherited = [each for each in os.environ.get("LD_LIBRARY_PATH", "").split(":") if each]
+    loaders = [each for each in folders if each and Path(each, "libOpenCL.so.1").exists()]
+    os.environ["LD_LIBRARY_PATH"] = ":".join(loaders[:1] + inherited)
 
 
 def check_terms() -> Iterator[Check]:
@@ -99,6 +108,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="runlist-hardware-") as folder:
         os.environ["RUNLIST_DIR"] = f"{folder}/shared"
         try:
+            use_the_tenants_loader()
             for checks in check_terms(), check_semantics(folder):
                 for what, passed in checks:
                     verdict = {True: "ok", False: "FAILED", None: "SKIPPED"}[passed]

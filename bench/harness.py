@@ -69,6 +69,7 @@ Launcher.UNSCHEDULED = Launcher("unscheduled", [])
 class Harness:
     def __init__(self, folder: Path, clmix: str | None) -> None:
         self.folder, self.clmix = folder, clmix or str(folder / "clmix")
+        self.device: str | None = None
         self.checksums: dict[tuple[int, int], str] = {}
         source = Path(__file__).with_name("clmix.c")
         if not clmix and subprocess.call(["cc", "-O2", source, "-o", self.clmix, "-lOpenCL"]):
@@ -99,7 +100,10 @@ class Harness:
                 command += [str(seconds)]
                 processes.append(subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe))
             for process in processes:
-                read_line(process, b"ready")
+                device = read_line(process, b"ready on ").decode().removeprefix("ready on ").strip()
+                self.device = self.device or device
+                if device != self.device:
+                    raise Failure(f"{process.args!r} runs on {device}, and others on {self.device}")
             start = time.monotonic() + 0.02
             for process in processes:
                 assert process.stdin
