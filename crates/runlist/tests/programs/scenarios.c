@@ -35,7 +35,7 @@ static void early_release(void) {
 static void rejected_calls(void) {
     cl_command_queue queue = new_queue(0);
     Chain chain = new_chain();
-    cl_kernel k = chain.kernel, unset = clCreateKernel(program, "advance", NULL);
+    cl_kernel k = chain.kernel;
     size_t global = ITEMS, odd = 7;
     cl_event untouched = NULL;
     cl_int mapped, made;
@@ -45,7 +45,6 @@ static void rejected_calls(void) {
     cl_int errors[] = {
         clEnqueueNDRangeKernel(queue, k, 1, NULL, &global, &odd, 0, NULL, &untouched),
         clEnqueueNDRangeKernel(queue, k, 9, NULL, &global, NULL, 0, NULL, NULL),
-        clEnqueueNDRangeKernel(queue, unset, 1, NULL, &global, NULL, 0, NULL, NULL),
         clEnqueueNDRangeKernel(NULL, k, 1, NULL, &global, NULL, 0, NULL, NULL),
         clEnqueueCopyBuffer(queue, chain.cells, chain.cells, 0, 4, 8, 0, NULL, NULL),
         clEnqueueReadBuffer(queue, chain.cells, CL_TRUE, 0, BYTES, NULL, 0, NULL, NULL),
@@ -59,6 +58,12 @@ static void rejected_calls(void) {
     REQUIRE(!untouched);
     steps(&chain, queue, 10);
     check_chain(&chain, queue);
+}
+
+static void unset_arguments(void) {
+    cl_kernel unset = clCreateKernel(program, "advance", NULL);
+    size_t global = ITEMS;
+    printf(" %d", clEnqueueNDRangeKernel(new_queue(0), unset, 1, NULL, &global, NULL, 0, NULL, NULL));
 }
 
 /* Work that waits for the program must not keep the program's other work from running. */
@@ -251,11 +256,21 @@ static const struct {
     const char *name;
     void (*run)(void);
 } SCENARIOS[] = {
-    SCENARIO(blocking_map),       SCENARIO(early_release),     SCENARIO(rejected_calls),
-    SCENARIO(user_events),        SCENARIO(failed_user_event), SCENARIO(across_queues),
-    SCENARIO(out_of_order),       SCENARIO(overtaking),        SCENARIO(threads),
-    SCENARIO(enqueue_from_callbacks), SCENARIO(event_details), SCENARIO(short_lived_queues),
-    SCENARIO(fork_under_load),    SCENARIO(finish_at_exit),
+    SCENARIO(blocking_map),
+    SCENARIO(early_release),
+    SCENARIO(rejected_calls),
+    SCENARIO(unset_arguments),
+    SCENARIO(user_events),
+    SCENARIO(failed_user_event),
+    SCENARIO(across_queues),
+    SCENARIO(out_of_order),
+    SCENARIO(overtaking),
+    SCENARIO(threads),
+    SCENARIO(enqueue_from_callbacks),
+    SCENARIO(event_details),
+    SCENARIO(short_lived_queues),
+    SCENARIO(fork_under_load),
+    SCENARIO(finish_at_exit),
 };
 
 int main(int count, char **names) {

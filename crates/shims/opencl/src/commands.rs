@@ -14,6 +14,7 @@ use runlist_opencl::sys::{
 use runlist_opencl::{call, info_list};
 
 use crate::boundary::{array, hooks, put};
+use crate::kernels::launch_error;
 use crate::process::next;
 use crate::request::{Kind, Request};
 
@@ -26,7 +27,7 @@ const ASYNCHRONOUS: Kind<'_> = Kind::Transfer { blocking: false };
 /// Defines hooks from the arguments between the queue and the wait list, and the kind of command.
 macro_rules! commands {
     (
-        $($name:ident($($argument:ident: $type:ty),*) => $kind:expr;)+
+        $($name:ident($($argument:ident: $type:ty),*) => $kind:expr $(, unless $error:expr)?;)+
         @maps $($map:ident($($map_argument:ident: $map_type:ty),*) => $map_kind:expr;)+
         @irregular $($irregular:tt)+
     ) => {
@@ -35,6 +36,9 @@ macro_rules! commands {
                 queue: cl_command_queue, $($argument: $type,)*
                 wait_count: cl_uint, waits: *const cl_event, event_out: *mut cl_event,
             ) -> cl_int {
+                $(if let Some(error) = $error {
+                    return error;
+                })?
                 Request { queue, wait_count, waits, event_out }.enqueue($kind, |wait_count, waits, event| {
                     call!(next(), $name(queue, $($argument,)* wait_count, waits, event))
                 })
@@ -69,8 +73,8 @@ macro_rules! compute {
 commands! {
     clEnqueueNDRangeKernel(
         kernel: cl_kernel, dimensions: cl_uint, offset: *const usize, global: *const usize, local: *const usize
-    ) => compute!(name_of(kernel), array(global, dimensions));
-    clEnqueueTask(kernel: cl_kernel) => compute!("task", name_of(kernel));
+    ) => compute!(name_of(kernel), array(global, dimensions)), unless launch_error(kernel);
+    clEnqueueTask(kernel: cl_kernel) => compute!("task", name_of(kernel)), unless launch_error(kernel);
     clEnqueueNativeKernel(
         function: NativeKernel, arguments: *mut c_void, size: usize,
         object_count: cl_uint, objects: *const cl_mem, places: *mut *const c_void

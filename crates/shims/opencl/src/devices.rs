@@ -7,9 +7,9 @@ use runlist_gate::{Gate, Slot, Tenant};
 use runlist_opencl::sys::{
     CL_CONTEXT_DEVICES, CL_CONTEXT_PLATFORM, CL_DEVICE_GLOBAL_MEM_SIZE,
     CL_DEVICE_MAX_MEM_ALLOC_SIZE, CL_DEVICE_NOT_AVAILABLE, CL_DEVICE_NOT_FOUND,
-    CL_DEVICE_PARENT_DEVICE, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_DEFAULT, CL_SUCCESS, cl_context,
-    cl_context_properties, cl_device_id, cl_device_info, cl_device_type, cl_int, cl_platform_id,
-    cl_uint, cl_ulong,
+    CL_DEVICE_PARENT_DEVICE, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_DEFAULT, CL_DEVICE_VENDOR_ID,
+    CL_SUCCESS, cl_context, cl_context_properties, cl_device_id, cl_device_info, cl_device_type,
+    cl_int, cl_platform_id, cl_uint, cl_ulong,
 };
 use runlist_opencl::{call, info, info_list};
 
@@ -101,6 +101,16 @@ pub(crate) unsafe fn gates(context: cl_context) -> Option<Vec<&'static Gate>> {
 pub(crate) unsafe fn of_context(context: cl_context) -> Vec<cl_device_id> {
     // SAFETY: the caller's contract.
     unsafe { info_list!(next(), clGetContextInfo(context, CL_CONTEXT_DEVICES) as [cl_device_id]) }
+}
+
+/// Whether a valid device has NVIDIA's driver, which needs several things done differently.
+pub(crate) unsafe fn is_nvidia(device: cl_device_id) -> bool {
+    const NVIDIA_VENDOR_ID: cl_uint = 0x10de;
+    // SAFETY: the caller's contract.
+    unsafe {
+        info!(next(), clGetDeviceInfo(device, CL_DEVICE_VENDOR_ID) as cl_uint)
+            == Some(NVIDIA_VENDOR_ID)
+    }
 }
 
 /// The largest allocation that a valid device appears to allow.

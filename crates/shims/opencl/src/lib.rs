@@ -15,6 +15,7 @@ mod devices;
 mod event;
 mod extensions;
 mod free_run;
+mod kernels;
 mod memory;
 mod process;
 mod queues;
@@ -90,6 +91,7 @@ pub unsafe extern "C" fn clInitLayer(
     commands::install(table);
     devices::install(table);
     extensions::install(table);
+    kernels::install(table);
     memory::install(table);
     queues::install(table);
     // SAFETY: the caller's contract, and neither is null.

@@ -1,5 +1,6 @@
 //! Everything that the layer knows about this process.
 
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -41,6 +42,8 @@ pub(crate) struct Process {
     pub(crate) streams: RwLock<FxHashMap<Handle, Arc<Stream>>>,
     /// The queue that each command buffer was made for.
     pub(crate) command_buffers: Mutex<FxHashMap<Handle, Handle>>,
+    /// By kernel, for those that lack any.
+    pub(crate) unset_arguments: Mutex<FxHashMap<Handle, BTreeSet<u32>>>,
     pub(crate) allocations: Allocations,
     pub(crate) watcher: Watcher,
 }
@@ -55,6 +58,7 @@ impl Process {
             slots: Mutex::default(),
             streams: RwLock::default(),
             command_buffers: Mutex::default(),
+            unset_arguments: Mutex::default(),
             allocations: Allocations::default(),
             watcher: Watcher::default(),
         }

@@ -15,9 +15,9 @@ use std::{env, mem};
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use runlist_gate::{Command, Fence, Gate, InFlight, Lane, Permit, Shape, Transfer};
 use runlist_opencl::sys::{
-    CL_DEVICE_VENDOR_ID, CL_OUT_OF_RESOURCES, CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE,
-    CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROPERTIES, cl_command_queue,
-    cl_command_queue_properties, cl_context, cl_device_id, cl_int, cl_uint,
+    CL_OUT_OF_RESOURCES, CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE,
+    CL_QUEUE_PROPERTIES, cl_command_queue, cl_command_queue_properties, cl_context, cl_device_id,
+    cl_int,
 };
 use runlist_opencl::{call, check, info};
 
@@ -27,8 +27,6 @@ use crate::free_run::FreeRun;
 use crate::process::{Handle, next, process};
 use crate::request::{Enqueue, Kind, Request};
 use crate::watcher::Method;
-
-const NVIDIA_VENDOR_ID: cl_uint = 0x10de;
 
 static ALWAYS_POLL: LazyLock<bool> =
     LazyLock::new(|| env::var_os("RUNLIST_OPENCL_POLL").is_some_and(|value| value == "1"));
@@ -94,16 +92,17 @@ impl Stream {
                 next(),
                 clGetCommandQueueInfo(queue, CL_QUEUE_PROPERTIES) as cl_command_queue_properties
             )?;
-            let vendor = info!(next(), clGetDeviceInfo(device, CL_DEVICE_VENDOR_ID) as cl_uint);
+            let is_nvidia = devices::is_nvidia(device);
+            // NVIDIA's driver accepts the flag and keeps the order all the same, so a command that
+            // we released early would sit on the turn behind one that we still held.
+            let in_order = is_nvidia || properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0;
             let gate = devices::gate(device)?;
             Some(Self {
                 queue: Handle::of(queue),
                 context: Handle::of(context),
                 gate,
-                lane: gate
-                    .lane()
-                    .filter(|_| properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0),
-                polled: vendor == Some(NVIDIA_VENDOR_ID) || *ALWAYS_POLL,
+                lane: in_order.then(|| gate.lane()).flatten(),
+                polled: is_nvidia || *ALWAYS_POLL,
                 references: AtomicUsize::new(1),
                 unreleased: AtomicUsize::new(0),
                 order: ReentrantMutex::default(),
