@@ -123,14 +123,14 @@ class Bench:
 
 
 CASES: dict[str, tuple[int, Callable[[Bench], Round]]] = {
-    "latency1": (5, lambda bench: bench.latency(1)),
-    "latency3": (5, lambda bench: bench.latency(3)),
+    "latency1": (9, lambda bench: bench.latency(1)),
+    "latency3": (9, lambda bench: bench.latency(3)),
     "share": (5, lambda bench: bench.share(1)),
     "share-unequal": (5, lambda bench: bench.share(10)),
     "limit": (5, lambda bench: bench.alone(bench.iters, 2.5, limit=30)),
     "alone": (31, lambda bench: bench.alone(bench.iters, 0.12)),
     "alone-short": (31, lambda bench: bench.alone(bench.short_iters, 0.12)),
-    "crowd": (3, Bench.crowd),
+    "crowd": (5, Bench.crowd),
     "footprint": (3, Bench.footprint),
 }
 """The default number of rounds, and one round."""
@@ -201,7 +201,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--gpu", action="store_true", help="the device is not a CPU: pin nothing")
     parser.add_argument("--clmix", metavar="PATH", help="a built clmix.c, instead of compiling it")
     parser.add_argument(
-        "--rounds", type=int, metavar="N", help="default: 31 for alone, else 3 to 5"
+        "--rounds", type=int, metavar="N", help="default: 31 for alone, else 3 to 9"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object per figure")
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: {', '.join(CASES)}")
