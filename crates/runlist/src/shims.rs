@@ -13,10 +13,34 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::process::geteuid;
 use tempfile::NamedTempFile;
 
-const OPENCL_LAYER: &[u8] = include_bytes!(env!("RUNLIST_OPENCL_LAYER"));
-const OPENCL_LAYER_NAME: &str = "librunlist_opencl_layer.so";
+/// Made from the table in `build.rs`.
+const LIBRARIES: &[Library] = include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
 /// Each build has a folder of its own, so an upgrade never changes a library that is in use.
 const HASH: &str = env!("RUNLIST_SHIMS_HASH");
+
+struct Library {
+    path: &'static str,
+    /// Its other names, in the same folder.
+    links: &'static [&'static str],
+    contents: &'static [u8],
+}
+
+impl Library {
+    fn unpack_in(&self, folder: &Path) -> io::Result<()> {
+        let file = folder.join(self.path);
+        let folder = file.parent().unwrap_or(folder);
+        // A loader skips a damaged library without a word, so the contents are checked every time.
+        if !fs::read(&file).is_ok_and(|contents| contents == self.contents) {
+            make_readable_folder(folder)?;
+            let mut draft = NamedTempFile::new_in(folder)?;
+            draft.write_all(self.contents)?;
+            draft.as_file().set_permissions(Permissions::from_mode(0o755))?;
+            draft.persist(&file)?;
+        }
+        let name = Path::new(file.file_name().unwrap_or_default());
+        self.links.iter().try_for_each(|alias| link(name, &folder.join(alias)))
+    }
+}
 
 pub(crate) struct Shims {
     folder: PathBuf,
@@ -47,18 +71,20 @@ impl Shims {
         bail!("found nowhere to unpack the shims ({})", failures.join("; "))
     }
 
+    /// Where a library of the table in `build.rs`, or a folder of them, now is.
+    pub(crate) fn path(&self, in_table: &str) -> PathBuf {
+        self.folder.join(in_table)
+    }
+
     pub(crate) fn opencl_layer(&self) -> PathBuf {
-        self.folder.join(OPENCL_LAYER_NAME)
+        self.path("librunlist_opencl_layer.so")
     }
 
     /// A folder that holds `loader` and nothing else, to put first on the library path.
     pub(crate) fn link_loader(&self, loader: &Path) -> Result<PathBuf> {
         let folder =
             self.folder.join(format!("loader{}", loader.to_string_lossy().replace('/', "-")));
-        let link = |name| match symlink(loader, folder.join(name)) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-            result => result,
-        };
+        let link = |name| link(loader, &folder.join(name));
         make_readable_folder(&folder)
             .and_then(|()| ["libOpenCL.so.1", "libOpenCL.so"].into_iter().try_for_each(link))
             .with_context(|| format!("cannot link the OpenCL loader into {}", folder.display()))?;
@@ -76,14 +102,15 @@ impl Shims {
             !statvfs(&shims.folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC),
             "it is mounted noexec"
         );
-        // A loader skips a damaged layer without a word, so the contents are checked every time.
-        if !fs::read(shims.opencl_layer()).is_ok_and(|contents| contents == OPENCL_LAYER) {
-            let mut draft = NamedTempFile::new_in(&shims.folder)?;
-            draft.write_all(OPENCL_LAYER)?;
-            draft.as_file().set_permissions(Permissions::from_mode(0o755))?;
-            draft.persist(shims.opencl_layer())?;
-        }
+        LIBRARIES.iter().try_for_each(|library| library.unpack_in(&shims.folder))?;
         Ok(shims)
+    }
+}
+
+fn link(target: &Path, name: &Path) -> io::Result<()> {
+    match symlink(target, name) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        result => result,
     }
 }
 
