@@ -17,6 +17,8 @@ type Library = (&'static str, &'static str, &'static str, &'static [&'static str
 #[rustfmt::skip]
 const LIBRARIES: &[Library] = &[
     ("runlist-shim-opencl", "runlist_opencl_layer", "librunlist_opencl_layer.so", &[]),
+    ("runlist-shim-cuda", "runlist_cuda", "stand-ins/libcuda.so.1", &[]),
+    ("runlist-shim-nvml", "runlist_nvml", "stand-ins/libnvidia-ml.so.1", &[]),
 ];
 
 fn main() -> Result<()> {

@@ -197,7 +197,8 @@ mod tests {
     #[test]
     fn only_a_separate_domain_may_share_a_device() {
         let uuid = uuid::Uuid::new_v4();
-        let devices = [Device { index: 0, uuid, name: "card".into(), memory_bytes: 1 }];
+        let devices =
+            [Device { index: 0, uuid, name: "card".into(), memory_bytes: 1, apis: Vec::new() }];
         let domain = |folder: &str, separate| Domain { folder: folder.into(), separate };
         let first = domain("a", false).claim(&devices).unwrap();
         let refusal = domain("b", false).claim(&devices).unwrap_err().to_string();

@@ -24,7 +24,7 @@ pub(crate) const MAX_TENANTS: usize = 4096;
 /// For anyone but the operator.
 const MAX_TENANTS_PER_USER: usize = 256;
 
-const NO_DEVICES: &str = "no OpenCL device was found";
+const NO_DEVICES: &str = "no CUDA or OpenCL device was found";
 
 pub(crate) struct Registry {
     tenants_folder: PathBuf,

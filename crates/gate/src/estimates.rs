@@ -34,8 +34,18 @@ impl Estimates {
     /// How much of `window` a command takes up. No more of a shape fit than have been measured,
     /// so an unknown command runs alone.
     pub(crate) fn cost(&self, shape: Option<Shape>, window: Duration) -> Duration {
+        self.unfloored_cost(shape, window).max(LEAST_COST)
+    }
+
+    /// The same, for a caller that has its own bound on the number of commands.
+    pub(crate) fn unfloored_cost(&self, shape: Option<Shape>, window: Duration) -> Duration {
         let Estimate { length, samples } = shape.map(|shape| self.get(shape)).unwrap_or_default();
-        length.max(LEAST_COST).max(window / samples.max(1))
+        length.max(window / samples.max(1))
+    }
+
+    /// How long a command is expected to take. That is zero if it is unknown.
+    pub(crate) fn length(&self, shape: Shape) -> Duration {
+        self.get(shape).length
     }
 
     /// Divides the time that a batch took among its commands, in the proportions expected.

@@ -1,5 +1,8 @@
 //! One process's gate on one device, and the guards through which a shim reports to it.
 
+mod account;
+mod callers;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
@@ -12,6 +15,7 @@ use runlist_jobqueue::{
 };
 use runlist_pages::{MemoryTerms, Permit, Ring, Seat, Slot, now};
 
+use self::callers::Callers;
 use crate::window::{Activity, BatchId, LaneId, Ready, Window};
 use crate::{Shape, Tenant};
 
@@ -51,6 +55,7 @@ pub struct Gate {
 
 struct State {
     window: Window<Dispatched>,
+    callers: Callers,
     /// A thread is releasing commands with the lock dropped, and will look again when it is done.
     releasing: bool,
     /// What the seat says.
@@ -79,6 +84,7 @@ impl Gate {
     pub(crate) fn new(tenant: &'static Tenant, seat: Seat) -> Self {
         let state = Arc::new(Mutex::new(State {
             window: Window::new(),
+            callers: Callers::default(),
             releasing: false,
             published: Activity::Idle,
             transfers: 0,
@@ -197,13 +203,13 @@ impl Gate {
 
     /// Brings the seat up to date, and returns whether the daemon should hear of it.
     fn publish(&self, state: &mut State, now: u64) -> bool {
-        let activity = state.window.activity();
+        let activity = state.window.activity().max(state.callers.activity());
         let before = mem::replace(&mut state.published, activity);
         // In this order, so that the seat never looks idle on its way between the other two.
         if activity == Activity::Running && before != activity {
             self.seat.start_running(now);
         }
-        self.seat.set_waiting(state.window.is_waiting());
+        self.seat.set_waiting(state.window.is_waiting() || state.callers.waiting > 0);
         if before == Activity::Running && before != activity {
             self.seat.stop_running(now);
         }
@@ -220,7 +226,8 @@ impl Gate {
 
     /// A transfer that has compute work beside it is most likely queued behind that work.
     fn meter_copies(&self, state: &mut State, now: u64) {
-        let copying = state.transfers > 0 && state.published == Activity::Idle;
+        let copying =
+            (state.transfers > 0 || state.callers.copying) && state.published == Activity::Idle;
         if let Some(since) = mem::replace(&mut state.copying_since, copying.then_some(now)) {
             self.seat.add_copy_time(now.saturating_sub(since));
         }

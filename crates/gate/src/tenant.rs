@@ -32,6 +32,15 @@ struct Seating {
     listening: bool,
 }
 
+/// A device's memory, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Memory {
+    /// Its size.
+    pub total: u64,
+    /// What can still be allocated.
+    pub free: u64,
+}
+
 impl Tenant {
     /// Opens the pages of the tenant that the environment names. This needs no daemon.
     pub fn join() -> io::Result<Self> {
@@ -70,6 +79,25 @@ impl Tenant {
         match self.line(slot).memory() {
             MemoryTerms::Quota(bytes) => Some(bytes),
             MemoryTerms::Unlimited | MemoryTerms::Remainder(_) => None,
+        }
+    }
+
+    /// What to tell the program about a device's memory, given what the driver says. Under a quota
+    /// the answer depends on no other tenant.
+    pub fn apparent_memory(&self, slot: Slot, actual: Memory) -> Memory {
+        let left_of = |ceiling: u64| {
+            self.usage.reap();
+            ceiling.saturating_sub(self.usage.memory_used(slot))
+        };
+        match self.line(slot).memory() {
+            MemoryTerms::Unlimited => actual,
+            MemoryTerms::Quota(quota) => {
+                let total = quota.min(actual.total);
+                Memory { total, free: left_of(total) }
+            }
+            MemoryTerms::Remainder(rest) => {
+                Memory { free: left_of(rest).min(actual.free), ..actual }
+            }
         }
     }
 

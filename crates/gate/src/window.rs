@@ -14,7 +14,7 @@ use crate::estimates::{Estimates, Shape};
 
 /// Work in flight may be waiting for work that we hold. After this long without any ending, one
 /// command goes past the window.
-const PATIENCE: Duration = Duration::from_millis(100);
+pub(crate) const PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct LaneId(pub(crate) u64);
@@ -22,7 +22,7 @@ pub(crate) struct LaneId(pub(crate) u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct BatchId(u64);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Activity {
     #[default]
     Idle,

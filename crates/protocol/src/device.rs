@@ -19,6 +19,28 @@ pub struct Device {
     pub name: String,
     /// Its memory.
     pub memory_bytes: u64,
+    /// The ways in which programs can reach it.
+    #[serde(default)]
+    pub apis: Vec<Api>,
+}
+
+/// An interface through which programs use a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Api {
+    /// NVIDIA's driver API, and NVML with it.
+    Cuda,
+    /// Any vendor's OpenCL.
+    OpenCl,
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cuda => "CUDA",
+            Self::OpenCl => "OpenCL",
+        })
+    }
 }
 
 /// The devices that a tenant may use.
@@ -117,6 +139,7 @@ pub(crate) mod tests {
             uuid: Uuid::from_u128(0xabc0 + index as u128),
             name: format!("card {index}"),
             memory_bytes: 8 << 30,
+            apis: Vec::new(),
         };
         (0..3).map(device).collect()
     }

@@ -9,7 +9,7 @@ mod status;
 mod terms;
 mod units;
 
-pub use device::{Device, DeviceSelection, UnknownDevice};
+pub use device::{Api, Device, DeviceSelection, UnknownDevice};
 pub use messages::{Envelope, MAX_REQUEST_BYTES, Reply, Request, VERSION};
 pub use name::Name;
 pub use status::{DaemonStatus, DeviceUse, State, Status, TenantStatus};

@@ -33,6 +33,8 @@ pub(crate) enum Cli {
     },
     /// Show the devices and the tenants
     Status(Report),
+    /// List the devices that the drivers offer
+    Devices(Report),
     /// Show a service beside three hogs, first unscheduled and then scheduled
     Demo(Report),
     /// Run the daemon in the foreground; otherwise `run` starts one when it is needed

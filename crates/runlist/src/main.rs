@@ -4,8 +4,10 @@ mod cli;
 mod client;
 mod daemon;
 mod demo;
+mod devices;
 mod run;
 mod shims;
+mod stand_ins;
 mod status;
 
 use std::env;
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
         Cli::Pause { name } => client::change(&Request::Pause(name)),
         Cli::Resume { name } => client::change(&Request::Resume(name)),
         Cli::Status(report) => status::show(report),
+        Cli::Devices(report) => devices::show(report),
         Cli::Demo(report) => demo::show(report),
         Cli::Daemon(arguments) => daemon::serve(arguments),
         Cli::Internal(Internal::Probe) => runlist_devices::print_inventory(),

@@ -12,13 +12,15 @@ use std::{env, mem, ptr};
 
 use anyhow::{Result, bail, ensure};
 use runlist_daemon::Domain;
-use runlist_devices::{LAYERS_VARIABLE, Loader};
+use runlist_devices::{
+    LAYERS_VARIABLE, Loader, library_path_without_stand_ins, visible_cuda_devices,
+};
 use runlist_pages::TENANT_VARIABLE;
-use runlist_protocol::{Reply, Request, TermsChange};
+use runlist_protocol::{DeviceSelection, Reply, Request, TermsChange};
 
 use crate::cli::Run;
 use crate::shims::Shims;
-use crate::{client, complain};
+use crate::{client, complain, stand_ins};
 
 // The exit statuses of `env`.
 pub(crate) const CANNOT_START: u8 = 125;
@@ -73,13 +75,11 @@ fn prepare(Run { name, terms, command: words }: Run) -> Result<Command> {
 
     let shims = Shims::unpack()?;
     command.env(LAYERS_VARIABLE, layers(&shims.opencl_layer()));
+    let stand_ins = stand_ins::install(&shims)?;
+    let mut folders = Vec::from_iter(stand_ins.clone());
     match Loader::find() {
         Loader::Absent | Loader::Usable => {}
-        Loader::Substitute(loader) => {
-            let folder = shims.link_loader(&loader)?;
-            let rest = env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty());
-            command.env("LD_LIBRARY_PATH", join([Some(folder.into()), rest].into_iter().flatten()));
-        }
+        Loader::Substitute(loader) => folders.push(shims.link_loader(&loader)?),
         Loader::Unusable(loader) => {
             let problem =
                 format!("{} cannot load layers (ocl-icd 2.3 and later can)", loader.display());
@@ -87,8 +87,13 @@ fn prepare(Run { name, terms, command: words }: Run) -> Result<Command> {
             complain(format_args!("{problem}, so the command runs unscheduled"));
         }
     }
+    if !folders.is_empty() {
+        let rest = Some(library_path_without_stand_ins()).filter(|rest| !rest.is_empty());
+        command.env("LD_LIBRARY_PATH", join(folders.into_iter().map(OsString::from).chain(rest)));
+    }
 
     let domain = Domain::for_client()?;
+    let selection = terms.devices.clone().filter(|_| stand_ins.is_some());
     let file_name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
     let request = Request::Run { name, program: file_name.chars().take(256).collect(), terms };
     let Some(Reply::Admitted { folder, warning }) = client::ask(&domain, &request, true)? else {
@@ -96,7 +101,23 @@ fn prepare(Run { name, terms, command: words }: Run) -> Result<Command> {
     };
     warning.inspect(|warning| complain(warning));
     command.env(TENANT_VARIABLE, domain.tenants_folder().join(folder));
+    if let Some(selection) = selection {
+        narrow_cuda(&mut command, &domain, &selection)?;
+    }
     Ok(command)
+}
+
+/// CUDA numbers its devices itself, so only its own variables can narrow them.
+fn narrow_cuda(command: &mut Command, domain: &Domain, selection: &DeviceSelection) -> Result<()> {
+    let Some(Reply::Status(status)) = client::ask(domain, &Request::Status, true)? else {
+        bail!("the daemon gave an answer that makes no sense")
+    };
+    let inherited = env::var_os("CUDA_VISIBLE_DEVICES");
+    let inherited = inherited.as_deref().map(OsStr::to_string_lossy);
+    if let Some(visible) = visible_cuda_devices(&status.devices, selection, inherited.as_deref()) {
+        command.env("CUDA_VISIBLE_DEVICES", visible).env("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    }
+    Ok(())
 }
 
 /// Ours goes next to the driver, under the user's own layers and in place of any earlier release.

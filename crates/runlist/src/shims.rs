@@ -29,14 +29,7 @@ impl Library {
     fn unpack_in(&self, folder: &Path) -> io::Result<()> {
         let file = folder.join(self.path);
         let folder = file.parent().unwrap_or(folder);
-        // A loader skips a damaged library without a word, so the contents are checked every time.
-        if !fs::read(&file).is_ok_and(|contents| contents == self.contents) {
-            make_readable_folder(folder)?;
-            let mut draft = NamedTempFile::new_in(folder)?;
-            draft.write_all(self.contents)?;
-            draft.as_file().set_permissions(Permissions::from_mode(0o755))?;
-            draft.persist(&file)?;
-        }
+        write_library(&file, self.contents)?;
         let name = Path::new(file.file_name().unwrap_or_default());
         self.links.iter().try_for_each(|alias| link(name, &folder.join(alias)))
     }
@@ -107,7 +100,20 @@ impl Shims {
     }
 }
 
-fn link(target: &Path, name: &Path) -> io::Result<()> {
+/// A loader skips a damaged library without a word, so the contents are checked every time.
+pub(crate) fn write_library(file: &Path, contents: &[u8]) -> io::Result<()> {
+    if !fs::read(file).is_ok_and(|present| present == contents) {
+        let folder = file.parent().unwrap_or(file);
+        make_readable_folder(folder)?;
+        let mut draft = NamedTempFile::new_in(folder)?;
+        draft.write_all(contents)?;
+        draft.as_file().set_permissions(Permissions::from_mode(0o755))?;
+        draft.persist(file)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn link(target: &Path, name: &Path) -> io::Result<()> {
     match symlink(target, name) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
         result => result,
@@ -115,7 +121,7 @@ fn link(target: &Path, name: &Path) -> io::Result<()> {
 }
 
 /// Whatever the umask, since a tenant may change user and must still find the shims.
-fn make_readable_folder(folder: &Path) -> io::Result<()> {
+pub(crate) fn make_readable_folder(folder: &Path) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());
     }

@@ -67,7 +67,7 @@ fn write_tables(status: &Status, out: impl Write) -> io::Result<()> {
             let state = if tenant.paused { State::Paused } else { State::Unscheduled };
             writeln!(out, "{terms}\t-\t{state}\t-\t-")?;
             notes.push(format!(
-                "{} has opened no device through OpenCL; any other use is not controlled.",
+                "{} has opened no device through CUDA or OpenCL; any other use is not controlled.",
                 tenant.name
             ));
         }

@@ -1,11 +1,10 @@
 //! What it takes to be called from C in somebody else's process.
 
 use std::ffi::c_void;
-use std::fmt::Arguments;
-use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
-use std::{env, io, ptr, slice};
+use std::{ptr, slice};
 
+pub(crate) use runlist_gate::{explain, silence_panics};
 use runlist_opencl::sys::{CL_OUT_OF_RESOURCES, cl_int};
 
 /// Defines hooks whose bodies may make any OpenCL call and cannot unwind into the program, and an
@@ -58,18 +57,6 @@ impl Failure for () {
 
 pub(crate) fn contain<T: Failure>(body: impl FnOnce() -> T) -> T {
     panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or(T::FAILURE)
-}
-
-/// The layer has its own copy of the standard library, so this leaves a Rust program's hook alone.
-pub(crate) fn silence_panics() {
-    panic::set_hook(Box::new(|panic| explain(format_args!("{panic}"))));
-}
-
-/// Says why something was refused, if the user asked to know.
-pub(crate) fn explain(reason: Arguments<'_>) {
-    if env::var_os("RUNLIST_LOG").is_some_and(|level| !level.is_empty()) {
-        let _ = writeln!(io::stderr(), "runlist: {reason}");
-    }
 }
 
 /// Writes to an output that the program may have left null.
