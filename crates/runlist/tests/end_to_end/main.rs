@@ -4,6 +4,10 @@
 
 mod clients;
 mod command_line;
+mod cuda_library;
+mod cuda_memory;
+mod cuda_scheduling;
+mod cuda_support;
 mod failure;
 mod memory;
 mod packaging;

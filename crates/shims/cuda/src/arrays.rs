@@ -36,7 +36,11 @@ hooks! {
         create(array, shape.as_ref().map_or(0, bytes_of_3d), forward, driver::cuMipmappedArrayDestroy)
     }
 
-    fn cuArrayDestroy @ 2000, cuMipmappedArrayDestroy @ 5000 (array: CUarray) |forward| {
+    fn cuArrayDestroy @ 2000 (array: CUarray) |forward| {
+        process().blocks.free(BlockKey::Array(Handle::of(array)), forward)
+    }
+
+    fn cuMipmappedArrayDestroy @ 5000 (array: CUmipmappedArray) |forward| {
         process().blocks.free(BlockKey::Array(Handle::of(array)), forward)
     }
 

@@ -43,13 +43,11 @@ impl Meter {
         // SAFETY: the caller's contract.
         let Ok(_entered) = (unsafe { Entered::new(context) }) else { return };
         // Processes that start together try different sizes.
-        let sizes = (0..TRIALS).map(|trial| (1 + (process::id() + trial) % 16) * TRIAL_UNIT);
-        match sizes.into_iter().find_map(|size| trial(gpu, size)) {
-            Some(pid) => self.listed_as = pid,
-            None => {
-                explain(format_args!("not charging for contexts and code: NVML does not list us"))
-            }
-        }
+        let mut sizes = (0..TRIALS).map(|trial| (1 + (process::id() + trial) % 16) * TRIAL_UNIT);
+        let Some(pid) = sizes.find_map(|size| trial(gpu, size)) else {
+            return explain(format_args!("not charging for contexts and code: NVML omits us"));
+        };
+        self.listed_as = pid;
     }
 }
 
