@@ -17,6 +17,8 @@ type Library = (&'static str, &'static str, &'static str, &'static [&'static str
 #[rustfmt::skip]
 const LIBRARIES: &[Library] = &[
     ("runlist-shim-opencl", "runlist_opencl_layer", "librunlist_opencl_layer.so", &[]),
+    ("runlist-softgpu-cuda", "runlist_softgpu_cuda", "softgpu/libcuda.so.1", &["libcuda.so"]),
+    ("runlist-softgpu-nvml", "runlist_softgpu_nvml", "softgpu/libnvidia-ml.so.1", &["libnvidia-ml.so"]),
 ];
 
 fn main() -> Result<()> {

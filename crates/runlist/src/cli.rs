@@ -1,9 +1,11 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use runlist_protocol::{Cap, Class, DeviceSelection, Name, Percent, Size, TermsChange, Weight};
+use runlist_softgpu_link::{Fault, Model, Preemption};
 
 use crate::demo::Workload;
 
@@ -35,6 +37,8 @@ pub(crate) enum Cli {
     Status(Report),
     /// Show a service beside three hogs, first unscheduled and then scheduled
     Demo(Report),
+    /// Run a command with software GPUs as its NVIDIA driver
+    Softgpu(Softgpu),
     /// Run the daemon in the foreground; otherwise `run` starts one when it is needed
     Daemon(Daemon),
     /// What runlist runs as its own children. Not for scripts.
@@ -97,11 +101,51 @@ pub(crate) struct Daemon {
     pub(crate) on_demand: bool,
 }
 
+#[derive(Debug, Args)]
+pub(crate) struct Softgpu {
+    #[command(flatten)]
+    pub(crate) gpus: Gpus,
+    /// First make a GPU (0 by default) fail: ecc, lost, hang, or an Xid such as xid31
+    #[arg(long, value_name = "FAULT[@GPU]", value_parser = injection)]
+    pub(crate) inject: Vec<(Fault, u8)>,
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    pub(crate) command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, Args)]
+pub(crate) struct Gpus {
+    /// The product: h100 (the default), a100-40gb, a100-80gb, a30 or t4
+    #[arg(long)]
+    pub(crate) model: Option<Model>,
+    /// How many, from 1 (the default) to 16
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=16))]
+    pub(crate) count: Option<u8>,
+    /// Where a time slice can end: kernel, block or instruction [default: the model's]
+    #[arg(long, value_name = "LEVEL")]
+    pub(crate) preemption: Option<Preemption>,
+    /// Kill the context of a kernel that has run for this many milliseconds
+    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) watchdog: Option<u32>,
+    /// Let calls and ordinary kernels take no modelled time, to measure what is above the driver
+    #[arg(long)]
+    pub(crate) instant: bool,
+}
+
 #[derive(Debug, Subcommand)]
 pub(crate) enum Internal {
     Probe,
+    Softgpu {
+        config: String,
+        remove: Option<PathBuf>,
+    },
     #[command(subcommand)]
     Workload(Workload),
+}
+
+fn injection(text: &str) -> Result<(Fault, u8), &'static str> {
+    let (fault, device) = text.split_once('@').unwrap_or((text, "0"));
+    Ok((fault.parse()?, device.parse().map_err(|_| "a GPU's index must follow the @")?))
 }
 
 fn floor(text: &str) -> anyhow::Result<Cap<Percent>> {

@@ -66,7 +66,7 @@ pub(crate) fn start_on_demand(domain: &Domain) -> Result<()> {
 
 /// Stops being a child of the process that becomes the command, which might wait for us, and sheds
 /// the session, descriptors and signal settings that came from it.
-fn detach() -> io::Result<()> {
+pub(crate) fn detach() -> io::Result<()> {
     let inherited: Vec<i32> = fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();

@@ -6,6 +6,7 @@ mod daemon;
 mod demo;
 mod run;
 mod shims;
+mod softgpu;
 mod status;
 
 use std::env;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
     };
     let result = match cli {
         Cli::Run(arguments) => return run::run(arguments),
+        Cli::Softgpu(arguments) => return run::become_command(softgpu::prepare(arguments)),
         Cli::Set { name, terms } => client::change(&Request::Set(name, terms.into())),
         Cli::Pause { name } => client::change(&Request::Pause(name)),
         Cli::Resume { name } => client::change(&Request::Resume(name)),
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         Cli::Demo(report) => demo::show(report),
         Cli::Daemon(arguments) => daemon::serve(arguments),
         Cli::Internal(Internal::Probe) => runlist_devices::print_inventory(),
+        Cli::Internal(Internal::Softgpu { config, remove }) => softgpu::serve(&config, remove),
         Cli::Internal(Internal::Workload(workload)) => workload.run(),
     };
     match result {
@@ -65,7 +68,7 @@ fn usage_error(error: &clap::Error) -> ExitCode {
         .iter()
         .fold(&*text, |text, end| text.split(end).next().unwrap_or(text));
     complain(cause.trim_start_matches("error: ").replace("\n\n  tip:", ";").replace("\n  ", " "));
-    let is_run = env::args_os().nth(1).is_some_and(|command| command == "run");
+    let is_run = env::args_os().nth(1).is_some_and(|verb| verb == "run" || verb == "softgpu");
     if is_run { run::CANNOT_START } else { USAGE_ERROR }.into()
 }
 

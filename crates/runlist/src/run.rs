@@ -44,7 +44,12 @@ extern "C" fn note_sigpipe() {
 }
 
 pub(crate) fn run(arguments: Run) -> ExitCode {
-    let mut command = match prepare(arguments) {
+    become_command(prepare(arguments))
+}
+
+/// Returns only on failure, with the status that `env` would give.
+pub(crate) fn become_command(prepared: Result<Command>) -> ExitCode {
+    let mut command = match prepared {
         Ok(command) => command,
         Err(error) => {
             complain(format_args!("{error:#}"));
