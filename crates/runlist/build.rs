@@ -19,6 +19,8 @@ const LIBRARIES: &[Library] = &[
     ("runlist-shim-opencl", "runlist_opencl_layer", "librunlist_opencl_layer.so", &[]),
     ("runlist-shim-cuda", "runlist_cuda", "stand-ins/libcuda.so.1", &[]),
     ("runlist-shim-nvml", "runlist_nvml", "stand-ins/libnvidia-ml.so.1", &[]),
+    ("runlist-softgpu-cuda", "runlist_softgpu_cuda", "softgpu/libcuda.so.1", &["libcuda.so"]),
+    ("runlist-softgpu-nvml", "runlist_softgpu_nvml", "softgpu/libnvidia-ml.so.1", &["libnvidia-ml.so"]),
 ];
 
 fn main() -> Result<()> {
