@@ -109,7 +109,11 @@ impl<S: DriverStream> Pipeline<S> {
         let own = self.lanes.iter().position(|lane| lane.stream == *stream && lane.is_computing());
         let window = match permit {
             Permit::Paused => return false,
-            Permit::Held => return own.is_none() && self.excuse(stream, now),
+            // Work that waits for us is billed meanwhile, so under a limit the hold would never end.
+            Permit::Held => {
+                return own.is_none() && self.excuse(stream, now)
+                    || self.lanes.iter_mut().any(|lane| lane.is_computing() && lane.force(now));
+            }
             Permit::Unbounded | Permit::Alone => None,
             Permit::Window(window) => Some(window),
         };

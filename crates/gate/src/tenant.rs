@@ -130,6 +130,11 @@ impl Tenant {
         self.on_wake(Wake::Permit);
     }
 
+    /// Whether any of the tenant's processes has compute work in flight.
+    pub(crate) fn is_running(&self, slot: Slot) -> bool {
+        self.usage.reports(slot).any(|seat| seat.running)
+    }
+
     pub(crate) fn line(&self, slot: Slot) -> &GrantLine {
         self.grants.line(slot)
     }

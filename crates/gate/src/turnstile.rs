@@ -15,6 +15,7 @@ use parking_lot::{Condvar, Mutex};
 use runlist_pages::{Permit, now};
 
 use crate::pipeline::{DriverStream, Pipeline, Work};
+use crate::window::PATIENCE;
 use crate::{Gate, Shape, spawn_unsignalled};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_micros(10);
@@ -23,6 +24,9 @@ const LONGEST_INTERVAL: Duration = Duration::from_millis(1);
 const SHORTEST_NAP: Duration = Duration::from_micros(50);
 /// A thread that was here this recently is likely to be back, and polling would get in its way.
 const BUSY_CALLER: Duration = Duration::from_micros(100);
+/// Another process's kernel that outlasts a hold by this much may be waiting for ours. Any less, and
+/// two processes with long kernels could keep letting each other past their limit.
+const SIBLING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// One process's way onto one device.
 pub struct Turnstile<S: DriverStream> {
@@ -65,27 +69,37 @@ impl<S: DriverStream<Mark: Send> + Send + 'static> Turnstile<S> {
         shape: Shape,
         submit: impl FnOnce() -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut waiting = None;
+        let (mut waiting, mut sibling_running_since) = (None, None);
         let permit = loop {
             let mut state = self.state.lock();
             let (permit, now) = (self.gate.permit(), now());
             state.caller_seen_at = now;
-            // If the sweep empties the device, the gate is not told: more is on its way.
-            if state.pipeline.admit(stream, shape, permit, now) || {
-                state.pipeline.sweep(now);
-                state.pipeline.admit(stream, shape, permit, now)
-            } {
-                state.pipeline.separate(stream, false);
+            let pipeline = &mut state.pipeline;
+            let mut admitted = pipeline.admit(stream, shape, permit, now);
+            if !admitted {
+                // If this empties the device, the gate is not told: more is on its way.
+                pipeline.sweep(now);
+                admitted = pipeline.admit(stream, shape, permit, now);
+            }
+            let behind_sibling = !admitted
+                && permit == Permit::Held
+                && !pipeline.is_computing()
+                && self.gate.tenant_is_running();
+            sibling_running_since = behind_sibling.then(|| sibling_running_since.unwrap_or(now));
+            let is_overdue = |since| Duration::from_nanos(now - since) > SIBLING_PATIENCE;
+            if admitted || sibling_running_since.is_some_and(is_overdue) {
+                pipeline.separate(stream, false);
                 break permit;
             }
+            let leeway = pipeline.leeway(now).map(|leeway| leeway.min(LONGEST_INTERVAL));
             let waiting = waiting.get_or_insert_with(|| self.gate.begin_waiting());
             self.report(&mut state);
-            let leeway = state.pipeline.leeway(now).map(|leeway| leeway.min(LONGEST_INTERVAL));
             drop(state);
             match (permit, leeway) {
                 (Permit::Window(_), Some(leeway)) if leeway < SHORTEST_NAP => thread::yield_now(),
-                (Permit::Window(_), _) => waiting.outlast(permit, leeway),
-                _ => waiting.outlast(permit, leeway.and(Some(LONGEST_INTERVAL))),
+                (Permit::Window(_), Some(leeway)) => waiting.outlast(permit, leeway),
+                (Permit::Held, Some(_)) => waiting.outlast(permit, LONGEST_INTERVAL),
+                _ => waiting.outlast(permit, PATIENCE),
             }
         };
         let work = match permit {

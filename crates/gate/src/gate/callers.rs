@@ -30,6 +30,10 @@ impl Gate {
         self.change_callers(|callers| (callers.computing, callers.copying) = (computing, copying));
     }
 
+    pub(crate) fn tenant_is_running(&self) -> bool {
+        self.tenant.is_running(self.slot())
+    }
+
     /// Asks for the turn until the guard is dropped.
     pub(crate) fn begin_waiting(&self) -> Waiting<'_> {
         self.change_callers(|callers| callers.waiting += 1);
@@ -49,15 +53,12 @@ pub(crate) struct Waiting<'a>(&'a Gate);
 
 impl Waiting<'_> {
     /// Sleeps while the permit is `permit`, for at most `limit`. It may return early.
-    pub(crate) fn outlast(&self, permit: Permit, limit: Option<Duration>) {
+    pub(crate) fn outlast(&self, permit: Permit, limit: Duration) {
         let mut state = self.0.state.lock();
         // The daemon wakes only those whom it sees waiting. If it changed the permit before it
         // could see us, we see the change here.
         if self.0.permit() == permit {
-            match limit {
-                Some(limit) => _ = self.0.unpaused.wait_for(&mut state, limit),
-                None => self.0.unpaused.wait(&mut state),
-            }
+            self.0.unpaused.wait_for(&mut state, limit);
         }
     }
 }

@@ -149,6 +149,16 @@ fn a_hold_lets_each_peer_of_a_late_kernel_through_once_and_a_pause_never() {
 }
 
 #[test]
+fn a_hold_gives_way_slowly_to_work_that_may_be_waiting_for_the_held_thread() {
+    let (mut rig, stream) = (Rig::knowing(&[200 * MS]), Fake::default());
+    rig.launch(&stream, 200 * MS, GRANTED);
+    rig.now += 399 * MS;
+    assert_eq!(rig.fill(&stream, 7, Permit::Held), 0);
+    rig.now += MS;
+    assert_eq!([Permit::Paused, Permit::Held].map(|permit| rig.fill(&stream, 7, permit)), [0, 1]);
+}
+
+#[test]
 fn a_kernel_that_never_ends_neither_hangs_its_stream_nor_keeps_the_window() {
     let (mut rig, stuck, other) = (Rig::knowing(&[500 * US]), Fake::default(), Fake::default());
     assert_eq!(rig.fill(&stuck, 7, GRANTED), 1);

@@ -70,10 +70,10 @@ fn runlist_inside_a_tenant_finds_the_driver_behind_the_stand_ins() {
     assert_eq!(serde_json::from_str::<Value>(&output).unwrap()["devices"][0], listed(&gpus)[0]);
 
     let mut nested = gpus.inside(&tenant, RUNLIST);
-    nested.args(["run", "--memory", "512MiB", "--", "python3"]);
+    nested.args(["run", "--", "python3"]);
     let mut nested = puppet(nested);
     nested.tell("open");
-    assert!(nested.say("memory").starts_with("512 "));
+    assert!(nested.say("memory").starts_with("1024 "));
 }
 
 #[test]

@@ -104,6 +104,18 @@ fn kernels_that_wait_for_each_other_are_never_deadlocked() {
 }
 
 #[test]
+fn a_rank_gets_past_the_limit_that_its_waiting_peer_has_used_up() {
+    require_python!();
+    let gpus = Gpus::new(1);
+    let mut first = gpus.puppet("a", "--limit 10%");
+    let mut second = gpus.sibling_of(&first);
+    first.tell("run barrier 2");
+    wait_until("the limit is used up", || busy_seconds(&gpus, "a") > 0.1);
+    second.tell("run barrier 2");
+    first.tell("synchronize");
+}
+
+#[test]
 fn a_hold_ends_with_the_daemon() {
     require_python!();
     let gpus = Gpus::new(1);
