@@ -26,6 +26,7 @@ pub type CUstream = *mut c_void;
 
 pub type CUdriverProcAddressQueryResult = c_uint;
 pub type CUgraphMem_attribute = c_uint;
+pub type CUgraphNodeType = c_uint;
 pub type CUjit_option = c_uint;
 pub type CUlimit = c_uint;
 pub type CUmemPool_attribute = c_uint;
@@ -33,6 +34,7 @@ pub type CUstreamCaptureMode = c_uint;
 pub type CUstreamCaptureStatus = c_uint;
 
 // Structures that are only ever passed on.
+pub type CUDA_GRAPH_INSTANTIATE_PARAMS = c_void;
 pub type CUDA_MEMCPY2D = c_void;
 pub type CUDA_MEMCPY3D = c_void;
 pub type CUDA_MEMCPY3D_BATCH_OP = c_void;
@@ -59,7 +61,9 @@ pub const CUDA_ERROR_NOT_SUPPORTED: CUresult = 801;
 pub const CU_EVENT_DISABLE_TIMING: c_uint = 2;
 pub const CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM: cuuint64_t = 2;
 pub const CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT: CUgraphMem_attribute = 2;
-pub const CU_GRAPH_NODE_TYPE_MEM_ALLOC: c_uint = 10;
+pub const CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT: CUgraphMem_attribute = 0;
+pub const CU_GRAPH_NODE_TYPE_MEM_ALLOC: CUgraphNodeType = 10;
+pub const CU_GRAPH_NODE_TYPE_MEM_FREE: CUgraphNodeType = 11;
 pub const CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: CUmemPool_attribute = 5;
 pub const CU_MEMPOOL_ATTR_USED_MEM_CURRENT: CUmemPool_attribute = 7;
 pub const CU_MEM_LOCATION_TYPE_DEVICE: c_uint = 1;
@@ -131,16 +135,6 @@ pub struct CUDA_MEM_ALLOC_NODE_PARAMS {
     pub accessDescCount: usize,
     pub bytesize: usize,
     pub dptr: CUdeviceptr,
-}
-
-/// In C, `alloc` is one member of a union.
-#[derive(Debug)]
-#[repr(C)]
-pub struct CUgraphNodeParams {
-    pub r#type: c_uint,
-    pub reserved0: [c_int; 3],
-    pub alloc: CUDA_MEM_ALLOC_NODE_PARAMS,
-    pub rest: [u64; 15],
 }
 
 #[derive(Debug)]

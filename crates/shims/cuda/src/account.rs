@@ -154,22 +154,29 @@ impl Account {
         Ok(())
     }
 
-    /// Refuses a graph's allocation that could not be met even if it were the only one.
-    pub(crate) fn declare_graph_memory(&self, bytes: u64) -> Result {
+    /// Charges ahead for a graph that needs `bytes`. Only one that has been met before
+    /// `may_hold_some` of what graphs are using.
+    pub(crate) fn promise_to_graph(&self, bytes: u64, may_hold_some: bool) -> Result {
         self.with_room(|| {
             let mut kept = self.kept.lock();
+            let others = self.graph_figure(CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT).ok();
+            let at_least = bytes.saturating_add(others.filter(|_| !may_hold_some).unwrap_or(0));
             let graphs = kept.graphs.get_or_insert_with(|| self.gate.empty_charge());
-            self.gate.charge(bytes.saturating_sub(graphs.bytes())).map(drop)
+            graphs.try_resize(at_least.max(graphs.bytes())).then_some(())
         })
     }
 
-    pub(crate) fn has_graph_memory(&self) -> bool {
-        self.kept.lock().graphs.is_some()
+    /// Charges whatever an upload took beyond the promise. Returns false if that is past the quota.
+    pub(crate) fn keeps_promise_to_graphs(&self) -> bool {
+        self.kept.lock().graphs.as_mut().is_none_or(|graphs| {
+            let reserved = self.graph_figure(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT).unwrap_or(0);
+            graphs.settle(reserved.max(graphs.bytes()))
+        })
     }
 
-    /// Brings the charge for graphs up to date. Returns false if it has grown past the quota.
-    pub(crate) fn settle_graphs(&self) -> bool {
-        self.kept.lock().settle_graphs(self.ordinal)
+    /// Charges what the driver keeps for graphs, and no more.
+    pub(crate) fn settle_graphs(&self) {
+        self.settle_graphs_in(&mut self.kept.lock());
     }
 
     /// Charges for a new context, and returns whether the quota has room for it.
@@ -207,6 +214,21 @@ impl Account {
         self.settle();
     }
 
+    fn settle_graphs_in(&self, kept: &mut Kept) {
+        if let Some(graphs) = &mut kept.graphs
+            && let Ok(reserved) = self.graph_figure(CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT)
+        {
+            graphs.settle(reserved);
+        }
+    }
+
+    fn graph_figure(&self, name: CUgraphMem_attribute) -> Result<u64> {
+        // SAFETY: the attributes are 64-bit numbers.
+        output(|bytes: *mut u64| unsafe {
+            driver::cuDeviceGetGraphMemAttribute(self.ordinal, name, bytes.cast())
+        })
+    }
+
     fn with_room<T>(&self, attempt: impl Fn() -> Option<T>) -> Result<T> {
         let retry = || {
             self.reclaim();
@@ -231,21 +253,9 @@ impl Account {
             }
             explained += charge.bytes();
         }
-        kept.settle_graphs(self.ordinal);
+        self.settle_graphs_in(&mut kept);
         explained += kept.graphs.as_ref().map_or(0, Charge::bytes);
         kept.meter.read().is_none_or(|held| kept.overhead.settle(held.saturating_sub(explained)))
-    }
-}
-
-impl Kept {
-    fn settle_graphs(&mut self, ordinal: CUdevice) -> bool {
-        let Some(graphs) = &mut self.graphs else { return true };
-        // SAFETY: the attribute is a 64-bit number.
-        let reserved = output(|bytes: *mut u64| unsafe {
-            let name = CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT;
-            driver::cuDeviceGetGraphMemAttribute(ordinal, name, bytes.cast())
-        });
-        reserved.ok().is_none_or(|reserved| graphs.settle(reserved))
     }
 }
 

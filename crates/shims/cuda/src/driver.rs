@@ -6,8 +6,9 @@ use std::ptr;
 use runlist_nvidia::cuda::*;
 
 runlist_stand_in::imports! {
-    fn cuCtxFromGreenCtx @ 12040 (context: *mut CUcontext, green: CUgreenCtx);
+    fn cuArrayDestroy @ 2000 (array: CUarray);
     fn cuCtxDestroy_v2 @ 4000 (context: CUcontext);
+    fn cuCtxFromGreenCtx @ 12040 (context: *mut CUcontext, green: CUgreenCtx);
     fn cuCtxGetCurrent @ 4000 (context: *mut CUcontext);
     fn cuCtxGetDevice @ 2000 (device: *mut CUdevice);
     fn cuCtxPopCurrent_v2 @ 4000 (context: *mut CUcontext);
@@ -20,10 +21,13 @@ runlist_stand_in::imports! {
     fn cuDeviceGraphMemTrim @ 11040 (device: CUdevice);
     fn cuDevicePrimaryCtxGetState @ 7000 (device: CUdevice, flags: *mut c_uint, active: *mut c_int);
     fn cuDevicePrimaryCtxRelease_v2 @ 11000 (device: CUdevice);
-    fn cuArrayDestroy @ 2000 (array: CUarray);
     fn cuEventCreate @ 2000 (event: *mut CUevent, flags: c_uint);
     fn cuEventQuery @ 2000 (event: CUevent);
     fn cuEventRecord @ 2000 (event: CUevent, stream: CUstream);
+    fn cuGraphGetNodes @ 10000 (graph: CUgraph, nodes: *mut CUgraphNode, count: *mut usize);
+    fn cuGraphMemAllocNodeGetParams @ 11040 (node: CUgraphNode, allocation: *mut CUDA_MEM_ALLOC_NODE_PARAMS);
+    fn cuGraphMemFreeNodeGetParams @ 11040 (node: CUgraphNode, address: *mut CUdeviceptr);
+    fn cuGraphNodeGetType @ 10000 (node: CUgraphNode, kind: *mut CUgraphNodeType);
     fn cuGraphUpload @ 11010 (graph: CUgraphExec, stream: CUstream);
     fn cuMemAlloc_v2 @ 3020 (address: *mut CUdeviceptr, bytes: usize);
     fn cuMemFree_v2 @ 3020 (address: CUdeviceptr);

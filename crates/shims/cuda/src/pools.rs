@@ -78,7 +78,6 @@ unsafe fn allocate(
 ) -> Result {
     if target.is_capturing()? {
         // It becomes a node, and takes memory only when its graph does.
-        device.account.declare_graph_memory(bytes as u64)?;
         return check(call());
     }
     // SAFETY: the caller's contract, and the address is read only once the driver has written it.

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::contexts::Context;
 use crate::devices::Devices;
 use crate::driver::Handle;
+use crate::graphs::Demand;
 use crate::memory::Blocks;
 use crate::streams::{Stream, StreamKey};
 use crate::virtual_memory::Allocations;
@@ -28,6 +29,8 @@ pub(crate) struct Process {
     pub(crate) blocks: Blocks,
     /// The device of each pool that has been met. A pool of host memory has none.
     pub(crate) pools: Mutex<FxHashMap<Handle, Option<CUdevice>>>,
+    /// The executable graphs that have allocation nodes.
+    pub(crate) graphs: Mutex<FxHashMap<Handle, Demand>>,
     pub(crate) allocations: Mutex<Allocations>,
 }
 
@@ -44,6 +47,7 @@ impl Process {
             captures: AtomicUsize::new(0),
             blocks: Blocks::default(),
             pools: Mutex::default(),
+            graphs: Mutex::default(),
             allocations: Mutex::default(),
         }
     }

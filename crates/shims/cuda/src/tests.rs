@@ -76,7 +76,8 @@ fn constants_and_layouts_are_the_headers() {
         constants: CUDA_VERSION CUDA_SUCCESS CUDA_ERROR_OUT_OF_MEMORY CUDA_ERROR_DEVICE_UNAVAILABLE
             CUDA_ERROR_NO_DEVICE CUDA_ERROR_NOT_FOUND CUDA_ERROR_NOT_READY CUDA_ERROR_NOT_SUPPORTED
             CU_EVENT_DISABLE_TIMING CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
-            CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT CU_GRAPH_NODE_TYPE_MEM_ALLOC
+            CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT
+            CU_GRAPH_NODE_TYPE_MEM_ALLOC CU_GRAPH_NODE_TYPE_MEM_FREE
             CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT CU_MEMPOOL_ATTR_USED_MEM_CURRENT
             CU_MEM_LOCATION_TYPE_DEVICE CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN
             CU_STREAM_CAPTURE_MODE_RELAXED CU_STREAM_CAPTURE_STATUS_NONE CU_STREAM_LEGACY
@@ -88,13 +89,12 @@ fn constants_and_layouts_are_the_headers() {
             CUcontext CUevent CUfunction CUgraph CUgraphExec CUgraphNode CUgraphRecaptureCallback
             CUgreenCtx CUmemoryPool CUmipmappedArray CUmodule CUstream
             CUdriverProcAddressQueryResult CUgraphMem_attribute CUjit_option CUlimit
-            CUmemPool_attribute CUstreamCaptureMode CUstreamCaptureStatus;
+            CUmemPool_attribute CUstreamCaptureMode CUstreamCaptureStatus CUgraphNodeType;
         CUuuid { bytes }
         CUmemLocation { r#type id }
         CUmemAllocationProp { location }
         CUmemPoolProps { location }
-        CUDA_MEM_ALLOC_NODE_PARAMS { poolProps bytesize }
-        CUgraphNodeParams { r#type alloc }
+        CUDA_MEM_ALLOC_NODE_PARAMS { poolProps bytesize dptr }
         CUDA_ARRAY_DESCRIPTOR { Width Height Format NumChannels }
         CUDA_ARRAY3D_DESCRIPTOR { Width Height Depth Format NumChannels Flags }
         CUlaunchConfig { gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ hStream }
