@@ -1,13 +1,14 @@
 //! `runlist softgpu`: makes sure that software GPUs exist, then becomes the command.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use runlist_softgpu_link::{Config, FOLDER_VARIABLE, Link, Request, socket};
+use rustix::process::geteuid;
 
 use crate::cli::{Gpus, Softgpu};
 use crate::shims::Shims;
@@ -56,16 +57,22 @@ pub(crate) fn serve(config: &str, remove: Option<PathBuf>) -> Result<()> {
     Ok(remove.map_or(Ok(()), fs::remove_dir_all)?)
 }
 
+/// As the daemon would make it: root's tenants may change user.
+fn folder_mode() -> u32 {
+    if geteuid().is_root() { 0o755 } else { 0o700 }
+}
+
 fn private_folder() -> io::Result<PathBuf> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix("runlist-softgpu-").permissions(Permissions::from_mode(0o700));
+    builder.prefix("runlist-softgpu-").permissions(Permissions::from_mode(folder_mode()));
     path::absolute(builder.tempdir()?.keep())
 }
 
 /// The GPUs then last at least as long as this process.
 fn join_or_start(folder: &Path, gpus: Gpus, private: bool) -> Result<(Link, Config)> {
     let unusable = || format!("cannot use the run-time folder {}", folder.display());
-    let turn = fs::create_dir_all(folder).and_then(|()| File::open(folder));
+    let turn = DirBuilder::new().recursive(true).mode(folder_mode()).create(folder);
+    let turn = turn.and_then(|()| File::open(folder));
     // Invocations that start together must not start two sets of GPUs.
     let _turn = turn.and_then(|turn| turn.lock().map(|()| turn)).with_context(unusable)?;
     if let Some(running) = Link::open(folder).ok().and_then(hold) {

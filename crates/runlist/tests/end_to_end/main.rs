@@ -9,5 +9,6 @@ mod memory;
 mod packaging;
 mod scheduling;
 mod semantics;
+mod softgpu;
 mod support;
 mod trust;
