@@ -14,6 +14,7 @@ use crate::support::{Machine, Outcome, Process, is_installed, require, source, w
 fn private(machine: &Machine, words: &str) -> Command {
     let mut command = machine.runlist(&format!("softgpu {words}"));
     command.env_remove("RUNLIST_DIR").env_remove("CUDA_VISIBLE_DEVICES");
+    command.env("TMPDIR", machine.path(""));
     command
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::thread::ThreadId;
 
 use runlist_softgpu_link::{Reply, Request};
@@ -11,7 +12,7 @@ use crate::abi::{Error, Handle, Result};
 use crate::channel::Marker;
 use crate::driver::{Call, Driver};
 use crate::hardware::hardware;
-use crate::heap::Heap;
+use crate::heap::{Heap, Physical};
 
 thread_local! {
     static STACK: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
@@ -34,7 +35,8 @@ pub(crate) struct Context {
     /// All of them, including those that were destroyed and wait to be used again.
     pub(crate) streams: Vec<Handle>,
     pub(crate) heap: Heap,
-    pub(crate) limits: BTreeMap<u32, usize>,
+    /// Those that were set, each with the memory that it takes beyond its default.
+    pub(crate) limits: BTreeMap<u32, (u64, Option<Arc<Physical>>)>,
     pub(crate) peers: Vec<Handle>,
 }
 

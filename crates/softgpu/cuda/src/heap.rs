@@ -1,11 +1,12 @@
 //! Physical memory, address ranges, and the dividing of the two together into allocations.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ptr;
 use std::sync::Arc;
 
 use memmap2::{MmapOptions, MmapRaw};
 use runlist_softgpu_link::{Block, Reply, Request};
-use rustix::mm::{MprotectFlags, mprotect};
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use crate::abi::{Address, Error, OUT_OF_MEMORY, Result};
 use crate::hardware::hardware;
@@ -52,18 +53,29 @@ pub(crate) fn map_host(bytes: u64) -> Result<MmapRaw> {
 
 /// Addresses that the host can neither touch nor use for anything else.
 pub(crate) struct Reservation {
-    _map: MmapRaw,
+    /// The address and length of the mapping, which has room to spare for the alignment.
+    mapping: (usize, usize),
     pub(crate) start: Address,
     pub(crate) bytes: u64,
 }
 
 impl Reservation {
     pub(crate) fn new(bytes: u64, alignment: u64) -> Result<Self> {
-        let map = map_host(bytes.checked_add(alignment).ok_or(OUT_OF_MEMORY)?)?;
-        // SAFETY: the mapping is ours, and nothing refers to its contents.
-        unsafe { mprotect(map.as_mut_ptr().cast(), map.len(), MprotectFlags::empty()) }
-            .map_err(|_| OUT_OF_MEMORY)?;
-        Ok(Self { start: round_up(map.as_ptr() as u64, alignment)?, _map: map, bytes })
+        let length = bytes.checked_add(alignment).ok_or(OUT_OF_MEMORY)? as usize;
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let mapped = unsafe {
+            mmap_anonymous(ptr::null_mut(), length, ProtFlags::empty(), MapFlags::PRIVATE)
+        };
+        let address = mapped.map_err(|_| OUT_OF_MEMORY)?.addr();
+        let start = (address as u64).next_multiple_of(alignment);
+        Ok(Self { mapping: (address, length), start, bytes })
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and nothing can refer to its contents.
+        let _ = unsafe { munmap(ptr::without_provenance_mut(self.mapping.0), self.mapping.1) };
     }
 }
 

@@ -8,6 +8,7 @@ use elf::file::{Class, FileHeader};
 use elf::{ElfBytes, abi};
 
 use crate::abi::{Error, INVALID_VALUE, Result, UNSUPPORTED};
+use crate::hardware::hardware;
 
 const FATBIN_MAGICS: [[u8; 4]; 2] = [0xBA55_ED50_u32.to_le_bytes(), 0x4662_43B1_u32.to_le_bytes()];
 const ELF_HEADER_BYTES: usize = 64;
@@ -73,8 +74,11 @@ fn cubin_kernels(image: &[u8]) -> Option<Vec<String>> {
 
 fn ptx_kernels(text: &str) -> Option<Vec<String>> {
     let code = text.lines().filter_map(|line| line.split("//").next());
-    let words = code.flat_map(|line| line.split(|c: char| c.is_whitespace() || "({".contains(c)));
+    let words = code.flat_map(|line| line.split(|c: char| c.is_whitespace() || "({,".contains(c)));
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     let entries = words.windows(2).filter(|pair| pair[0] == ".entry").map(|pair| pair[1].into());
-    (words.contains(&".version") && words.contains(&".target")).then(|| entries.collect())
+    let target = words.windows(2).find(|pair| pair[0] == ".target")?[1];
+    let target: i32 = target.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok()?;
+    let (major, minor) = hardware().config.model.card().compute_capability;
+    (words.contains(&".version") && target <= major * 10 + minor).then(|| entries.collect())
 }

@@ -22,6 +22,7 @@ mod memory;
 mod pool;
 mod stream;
 mod transfer;
+mod value;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

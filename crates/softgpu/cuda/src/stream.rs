@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread;
 
-use runlist_softgpu_link::{Command, Kernel, Length, Request};
+use runlist_softgpu_link::{Command, Failure, Kernel, Length, Request};
 
 use crate::abi::{Address, Handle, INVALID_HANDLE, OUT_OF_MEMORY, Result, sys};
 use crate::capture::Position;
@@ -12,6 +12,7 @@ use crate::driver::{Call, Driver};
 use crate::graph::GraphAllocation;
 use crate::hardware::{CALLBACK_COST, EVENT_COST, LAUNCH_COST, hardware};
 use crate::transfer::{Fill, Transfer};
+use crate::value::Awaited;
 
 pub(crate) const NON_BLOCKING: u32 = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
 const LEGACY: Handle = 1;
@@ -53,6 +54,7 @@ pub(crate) enum Operation {
     Host(Arc<dyn Fn(Result) + Send + Sync>),
     Record(Handle),
     Wait(Handle),
+    Await(Awaited),
     Allocate(GraphAllocation),
     Free(Address),
     Graph(Arc<[Operation]>),
@@ -206,6 +208,11 @@ impl Call {
                 Some(Record::Submitted(marker, _)) => self.follow(stream, marker),
                 _ => Ok(()),
             },
+            Operation::Await(awaited) => {
+                let tail = self.room_in(stream)?.tail();
+                let chore = self.watch(*awaited, Marker { number: tail.number + 1, ..tail })?;
+                self.stream(stream)?.channel.write_chore(chore, None)
+            }
             Operation::Allocate(allocation) => self.back_graph_allocation(stream, allocation),
             Operation::Free(address) => {
                 let tail = self.stream(stream)?.channel.tail();
@@ -243,7 +250,7 @@ impl Call {
         let chore = move |reached: Result| {
             // The call has long returned, so a bad host address shows as a fault on the stream.
             if reached.is_ok() && carry_out().is_err() {
-                ring.set_failure(Some(runlist_softgpu_link::Failure::Exception));
+                ring.set_failure(Some(Failure::Exception));
             }
         };
         channel.write_chore(Box::new(chore), Some(command))

@@ -55,7 +55,7 @@ pub(crate) struct Fill {
     pub(crate) to: Region,
     pub(crate) extent: [u64; 3],
     /// The value, repeated if it is shorter.
-    pub(crate) pattern: [u8; 4],
+    pub(crate) pattern: [u8; 8],
 }
 
 /// Where bytes really are.
@@ -64,7 +64,7 @@ enum Place {
     Host(Address),
     /// An offset in the memory file, and whose memory that is.
     File(u64, Option<u8>),
-    Pattern([u8; 4]),
+    Pattern([u8; 8]),
 }
 
 /// A copy or fill whose addresses have all been checked.
@@ -76,7 +76,35 @@ pub(crate) struct Plan {
     pub(crate) pageable: bool,
 }
 
+/// An integer in memory that CUDA knows of, which others may be writing.
+pub(crate) struct Word(Place, u8);
+
+impl Word {
+    pub(crate) fn load(&self) -> Result<u64> {
+        let mut bytes = [0; 8];
+        let word = &mut bytes[..self.1.into()];
+        if let Place::Host(address) = self.0 {
+            let pointer = ptr::with_exposed_provenance::<u8>(address as usize);
+            // SAFETY: it is aligned and pinned, and freeing pinned memory waits for the stream.
+            #[expect(clippy::cast_ptr_alignment, reason = "the entry points check it")]
+            return Ok(unsafe {
+                match self.1 {
+                    4 => pointer.cast::<u32>().read_volatile().into(),
+                    _ => pointer.cast::<u64>().read_volatile(),
+                }
+            });
+        }
+        word.copy_from_slice(self.0.read(0, word.len(), &mut Vec::new())?);
+        Ok(u64::from_le_bytes(bytes))
+    }
+}
+
 impl Driver {
+    pub(crate) fn word_at(&self, address: Address, bytes: u8) -> Result<Word> {
+        let (place, room) = self.find(Region::row(Side::Device, address), [0; 3], &mut false)?;
+        require(room >= bytes.into()).map(|()| Word(place, bytes))
+    }
+
     pub(crate) fn plan_copy(&self, &Transfer { from, to, extent }: &Transfer) -> Result<Plan> {
         self.plan(to, extent, |at, pageable| self.find(from, at, pageable))
     }
@@ -151,7 +179,7 @@ impl Plan {
         let file = &hardware().memory;
         let mut buffer = Vec::new();
         for (from, to, bytes) in self.moves {
-            if let (Place::Pattern([0, 0, 0, 0]), Place::File(offset, _)) = (from, to) {
+            if let (Place::Pattern([0, 0, 0, 0, 0, 0, 0, 0]), Place::File(offset, _)) = (from, to) {
                 // Clearing memory commits none.
                 let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
                 fallocate(file, punch, offset, bytes).map_err(|_| INVALID_VALUE)?;

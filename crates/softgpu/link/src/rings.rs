@@ -5,8 +5,7 @@
 //! does not stretch the work.
 
 use std::io;
-use std::os::fd::AsFd;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -19,7 +18,8 @@ use crate::{Command, Failure, Nanos};
 /// How many channels a process can have.
 pub const CHANNELS: u32 = 4096;
 /// How many unfinished commands a channel holds.
-pub const RING_ENTRIES: u64 = 1024;
+pub const RING_ENTRIES: u64 = RING_LENGTH as u64;
+const RING_LENGTH: usize = 1024;
 
 #[repr(C)]
 struct Layout {
@@ -79,7 +79,7 @@ pub struct Ring {
     released: AtomicU64,
     /// The complement of the lowest number that a thread sleeps on, so that zero means none.
     awaited: AtomicU64,
-    entries: [Entry; 1024],
+    entries: [Entry; RING_LENGTH],
     finished: AtomicU64,
     failure: AtomicU32,
     /// The futex, which changes whenever sleepers should look again.

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use runlist_softgpu_link::{Config, Failure, Nanos, now};
-use runlist_softgpu_model::{ClientId, Machine, Report};
+use runlist_softgpu_model::{ChannelId, ClientId, Machine, Report};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::io::{Errno, retry_on_intr};
@@ -74,12 +74,16 @@ pub fn serve(listener: impl AsFd, config: Config) -> Result<()> {
         epoll::EventFlags::IN,
     )?;
     server.accept(&listener).context("cannot accept the first connection")?;
-    while !server.clients.is_empty() || !server.watches.is_empty() {
+    loop {
         let ready = server.sleep()?;
         server.catch_up();
         // Departures go first, so that a request never sees what a dead process held.
         for &(serial, _) in ready.iter().filter(|(_, ended)| *ended) {
             server.remove(serial);
+        }
+        // Before any newcomer, who must not inherit GPUs that nobody held.
+        if server.is_unused() {
+            return Ok(());
         }
         for &(serial, _) in ready.iter().filter(|(_, ended)| !ended) {
             if serial == LISTENER {
@@ -90,8 +94,10 @@ pub fn serve(listener: impl AsFd, config: Config) -> Result<()> {
             }
         }
         server.publish();
+        if server.is_unused() {
+            return Ok(());
+        }
     }
-    Ok(())
 }
 
 /// A file that nobody can shrink under another's mapping.
@@ -103,6 +109,10 @@ fn sealed_file(name: &str, bytes: u64) -> Result<OwnedFd, Errno> {
 }
 
 impl Server {
+    fn is_unused(&self) -> bool {
+        self.clients.is_empty() && self.watches.is_empty()
+    }
+
     fn register(&mut self, descriptor: impl AsFd) -> Result<u64, Errno> {
         self.serials += 1;
         let token = epoll::EventData::new_u64(self.serials);
@@ -172,9 +182,8 @@ impl Server {
 
     fn publish(&mut self) {
         for report in self.machine.take_reports() {
-            let ring = |channel: runlist_softgpu_model::ChannelId| {
-                self.clients.get(&channel.client.serial)?.ring(channel.index)
-            };
+            let ring =
+                |channel: ChannelId| self.clients.get(&channel.client.serial)?.ring(channel.index);
             match report {
                 Report::Finished(channel, number, at) => {
                     ring(channel).inspect(|ring| ring.finish(number, at));

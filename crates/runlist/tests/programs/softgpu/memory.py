@@ -77,6 +77,27 @@ class Plain(InContext):
         fails("INVALID_VALUE", cu.cuMemFree(block))
         fails("INVALID_VALUE", cu.cuMemcpyHtoD(block, b"late", 4))
 
+    def test_a_larger_heap_limit_takes_memory(self):
+        heap = cu.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE
+        default = ok(cu.cuCtxGetLimit(heap))
+        ok(cu.cuCtxSetLimit(heap, default + 100 * MIB))
+        self.assert_using(100)
+        fails("OUT_OF_MEMORY", cu.cuCtxSetLimit(cu.CUlimit.CU_LIMIT_STACK_SIZE, 512 << 10))
+        ok(cu.cuCtxSetLimit(heap, default))
+        self.assert_using(0)
+
+    def test_a_mipmapped_array_holds_all_its_levels(self):
+        shape = cu.CUDA_ARRAY3D_DESCRIPTOR()
+        shape.Width, shape.Height, shape.NumChannels = 2048, 2048, 4
+        shape.Format = cu.CUarray_format.CU_AD_FORMAT_UNSIGNED_INT8
+        array = ok(cu.cuMipmappedArrayCreate(shape, 2))
+        self.assert_using(16 + 4)
+        level = ok(cu.cuMipmappedArrayGetLevel(array, 1))
+        self.assertEqual(ok(cu.cuArray3DGetDescriptor(level)).Width, 1024)
+        fails("INVALID_VALUE", cu.cuArrayDestroy(level))
+        ok(cu.cuMipmappedArrayDestroy(array))
+        self.assert_using(0)
+
     def test_managed_memory_is_open_to_the_host(self):
         address = ok(cu.cuMemAllocManaged(4, 1))
         ok(cu.cuMemsetD8(address, ord("m"), 4))

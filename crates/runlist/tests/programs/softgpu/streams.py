@@ -113,6 +113,21 @@ class Ordering(InContext):
                 fails("NOT_READY", cu.cuEventQuery(held))
             ok(cu.cuEventSynchronize(held))
 
+    def test_a_stream_waits_for_a_value_that_another_stream_or_the_host_writes(self):
+        waiter, writer = new_stream(), new_stream()
+        flag, pinned = ok(cu.cuMemAlloc(8)), ok(cu.cuMemAllocHost(4))
+        ok(cu.cuStreamWriteValue64(writer, flag, 4 << 32, 0))
+        ok(cu.cuStreamWaitValue64(waiter, flag, 5 << 32, 0))
+        passed = record(waiter)
+        ok(cu.cuStreamWaitValue32(waiter, pinned, 7, 1))
+        ok(cu.cuStreamSynchronize(writer))
+        fails("NOT_READY", cu.cuEventQuery(passed))
+        ok(cu.cuStreamWriteValue64(writer, flag, 6 << 32, 0))
+        ok(cu.cuEventSynchronize(passed))
+        fails("NOT_READY", cu.cuStreamQuery(waiter))
+        ctypes.c_uint32.from_address(pinned).value = 7
+        ok(cu.cuStreamSynchronize(waiter))
+
     def test_a_destroyed_stream_finishes_its_work(self):
         stream = new_stream()
         with stalled(stream):
@@ -154,6 +169,7 @@ class Strictness(InContext):
         fails("COOPERATIVE_LAUNCH_TOO_LARGE", cu.cuLaunchCooperativeKernel(*too_large))
         fails("NOT_FOUND", cu.cuModuleGetFunction(self.gpu.module, b"absent"))
         fails("INVALID_PTX", cu.cuModuleLoadData(b"int main() {}"))
+        fails("INVALID_PTX", cu.cuModuleLoadData(b".version 8.6\n.target sm_100a"))
         fails("NOT_SUPPORTED", cu.cuGetExportTable(cu.CUuuid()))
         ok(cu.cuModuleUnload(self.gpu.module))
         fails("INVALID_HANDLE", self.gpu.try_launch("plain"))

@@ -1,9 +1,11 @@
 //! Contexts, primary and otherwise.
 
 use crate::abi::{Error, Handle, Out, Result, UNSUPPORTED, c_void, require, select, sys};
+use crate::api::devices::{card, residency};
 use crate::api::streams::PRIORITIES;
 use crate::context::with_stack;
 use crate::driver::Call;
+use crate::heap::Physical;
 
 const INVALID_CONTEXT: Error = Error::CUDA_ERROR_INVALID_CONTEXT;
 
@@ -194,22 +196,27 @@ pub(crate) fn cuCtxGetStreamPriorityRange(
     Ok(())
 }
 
-fn default_limit(limit: u32) -> Result<usize> {
+/// A limit's default, and how many times over the device must hold it.
+fn describe_limit(limit: u32) -> Result<(u64, u32)> {
     select!(limit, CUlimit {
-        CU_LIMIT_STACK_SIZE => Ok(1 << 10),
-        CU_LIMIT_PRINTF_FIFO_SIZE => Ok(1 << 20),
-        CU_LIMIT_MALLOC_HEAP_SIZE => Ok(8 << 20),
+        CU_LIMIT_STACK_SIZE => Ok((1 << 10, residency().0 * card().multiprocessors)),
+        CU_LIMIT_PRINTF_FIFO_SIZE => Ok((1 << 20, 1)),
+        CU_LIMIT_MALLOC_HEAP_SIZE => Ok((8 << 20, 1)),
         _ => Err(Error::CUDA_ERROR_UNSUPPORTED_LIMIT),
     })
 }
 
-pub(crate) fn cuCtxGetLimit(call: &mut Call, out: Out<usize>, limit: u32) -> Result {
-    out.set(call.current_context()?.limits.get(&limit).copied().unwrap_or(default_limit(limit)?))
+pub(crate) fn cuCtxGetLimit(call: &mut Call, out: Out<u64>, limit: u32) -> Result {
+    let (default, _) = describe_limit(limit)?;
+    out.set(call.current_context()?.limits.get(&limit).map_or(default, |&(value, _)| value))
 }
 
-pub(crate) fn cuCtxSetLimit(call: &mut Call, limit: u32, value: usize) -> Result {
-    default_limit(limit)?;
-    call.current_context()?.limits.insert(limit, value);
+pub(crate) fn cuCtxSetLimit(call: &mut Call, limit: u32, value: u64) -> Result {
+    let ((default, copies), context) = (describe_limit(limit)?, call.current_context()?);
+    let extra = value.saturating_sub(default).saturating_mul(copies.into());
+    let memory =
+        (extra > 0).then(|| Physical::allocate(Some(context.device), extra)).transpose()?;
+    context.limits.insert(limit, (value, memory));
     Ok(())
 }
 

@@ -242,6 +242,7 @@ pub(crate) fn cuGraphNodeGetType(
         Operation::Host(_) => NodeType::CU_GRAPH_NODE_TYPE_HOST,
         Operation::Record(_) => NodeType::CU_GRAPH_NODE_TYPE_EVENT_RECORD,
         Operation::Wait(_) => NodeType::CU_GRAPH_NODE_TYPE_WAIT_EVENT,
+        Operation::Await(_) => NodeType::CU_GRAPH_NODE_TYPE_BATCH_MEM_OP,
         Operation::Allocate(_) => NodeType::CU_GRAPH_NODE_TYPE_MEM_ALLOC,
         Operation::Free(_) => NodeType::CU_GRAPH_NODE_TYPE_MEM_FREE,
         Operation::Graph(_) => NodeType::CU_GRAPH_NODE_TYPE_GRAPH,

@@ -18,4 +18,5 @@ pub(crate) mod modules;
 pub(crate) mod pointers;
 pub(crate) mod pools;
 pub(crate) mod streams;
+pub(crate) mod values;
 pub(crate) mod virtual_memory;

@@ -284,3 +284,9 @@ pub(crate) fn cuKernelSetAttribute(
     call.device(device)?;
     cuFuncSetAttribute(call, kernel, attribute, value)
 }
+
+/// It is only a preference.
+pub(crate) fn cuFuncSetCacheConfig(call: &mut Call, function: Handle, preference: u32) -> Result {
+    call.function(function)?;
+    require(preference <= sys::CUfunc_cache::CU_FUNC_CACHE_PREFER_EQUAL as u32)
+}

@@ -1,5 +1,6 @@
 //! Virtual memory management. Memory lasts until its last handle, mapping and export have gone.
 
+use std::fs;
 use std::os::fd::IntoRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
@@ -213,7 +214,7 @@ pub(crate) fn cuMemImportFromShareableHandle(
     kind: u32,
 ) -> Result {
     require(kind == DESCRIPTOR)?;
-    let file = std::fs::metadata(format!("/proc/thread-self/fd/{descriptor}"));
+    let file = fs::metadata(format!("/proc/thread-self/fd/{descriptor}"));
     let physical =
         Physical::obtain(Request::Import { inode: file.map_err(|_| INVALID_VALUE)?.ino() })?;
     let location = match physical.block.device {
