@@ -80,6 +80,8 @@ struct Lane<S: DriverStream> {
     batches: VecDeque<Batch<S::Mark>>,
     /// When the oldest batch started, as far as we can tell.
     progress_at: u64,
+    /// When it was last seen not to have ended.
+    seen_at: u64,
     /// How many commands have gone past the window since then.
     forced: u32,
 }
@@ -137,7 +139,13 @@ impl<S: DriverStream> Pipeline<S> {
         let index =
             self.lanes.iter().position(|lane| lane.stream == *stream).unwrap_or_else(|| {
                 let (stream, batches) = (stream.clone(), VecDeque::new());
-                self.lanes.push(Lane { stream, batches, progress_at: now, forced: 0 });
+                self.lanes.push(Lane {
+                    stream,
+                    batches,
+                    progress_at: now,
+                    seen_at: now,
+                    forced: 0,
+                });
                 self.lanes.len() - 1
             });
         let lane = &mut self.lanes[index];
@@ -184,18 +192,23 @@ impl<S: DriverStream> Pipeline<S> {
     /// Asks the driver what has ended, and learns from it.
     pub(crate) fn sweep(&mut self, now: u64) {
         for lane in &mut self.lanes {
+            let (at_least, at_most) = (lane.age(lane.seen_at), lane.age(now));
+            lane.seen_at = now;
             let count = lane.count_ended();
             if count == 0 {
                 continue;
             }
             // Batches that are found ended together cannot be told apart.
-            let (mut shapes, mut all_sized) = (Vec::new(), true);
+            let (mut shapes, mut expected, mut all_sized) = (Vec::new(), Duration::ZERO, true);
             for batch in lane.batches.drain(..count) {
                 all_sized &= batch.kind == Kind::Sized;
+                expected += batch.length;
                 shapes.extend(batch.shapes);
             }
             if all_sized {
-                self.estimates.learn(&shapes, lane.age(now));
+                // A late look must not lengthen the estimate, or the next look would be later still.
+                let took = if expected.is_zero() { at_most } else { expected.max(at_least) };
+                self.estimates.learn(&shapes, took.min(at_most));
             }
             (lane.progress_at, lane.forced) = (now, 0);
         }

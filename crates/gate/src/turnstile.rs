@@ -8,8 +8,8 @@
 //! taken before the gate's.
 
 use std::num::NonZeroU64;
-use std::time::Duration;
-use std::{io, mem, thread};
+use std::time::{Duration, Instant};
+use std::{hint, io, mem};
 
 use parking_lot::{Condvar, Mutex};
 use runlist_pages::{Permit, now};
@@ -22,6 +22,8 @@ const SHORTEST_INTERVAL: Duration = Duration::from_micros(10);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(1);
 /// The program's threads have the default timer slack, so they cannot sleep for less.
 const SHORTEST_NAP: Duration = Duration::from_micros(50);
+/// How long it spins between polls instead, so that other threads get at the driver too.
+const SPIN: Duration = Duration::from_micros(2);
 /// A thread that was here this recently is likely to be back, and polling would get in its way.
 const BUSY_CALLER: Duration = Duration::from_micros(100);
 /// Another process's kernel that outlasts a hold by this much may be waiting for ours. Any less, and
@@ -96,7 +98,7 @@ impl<S: DriverStream<Mark: Send> + Send + 'static> Turnstile<S> {
             self.report(&mut state);
             drop(state);
             match (permit, leeway) {
-                (Permit::Window(_), Some(leeway)) if leeway < SHORTEST_NAP => thread::yield_now(),
+                (Permit::Window(_), Some(leeway)) if leeway < SHORTEST_NAP => spin(),
                 (Permit::Window(_), Some(leeway)) => waiting.outlast(permit, leeway),
                 (Permit::Held, Some(_)) => waiting.outlast(permit, LONGEST_INTERVAL),
                 _ => waiting.outlast(permit, PATIENCE),
@@ -206,5 +208,13 @@ impl<S: DriverStream<Mark: Send> + Send + 'static> Turnstile<S> {
             self.work_arrived
                 .wait_for(&mut state, interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL));
         }
+    }
+}
+
+/// Yielding would cost a whole time slice on a busy host, with the device idle meanwhile.
+fn spin() {
+    let began = Instant::now();
+    while began.elapsed() < SPIN {
+        hint::spin_loop();
     }
 }

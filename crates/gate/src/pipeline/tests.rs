@@ -118,8 +118,17 @@ fn short_kernels_are_bounded_in_number_and_share_a_mark() {
 fn a_kernel_that_grows_takes_more_of_the_window_at_once() {
     let (mut rig, stream) = (Rig::knowing(&[500 * US]), Fake::default());
     rig.launch(&stream, 500 * US, GRANTED);
-    rig.end(&stream, 1, MS);
+    rig.end(&stream, 0, MS);
+    rig.end(&stream, 1, US);
     assert_eq!(rig.fill(&stream, 500 * US, GRANTED), 2);
+}
+
+#[test]
+fn a_late_look_does_not_make_a_kernel_seem_long() {
+    let (mut rig, stream) = (Rig::knowing(&[500 * US]), Fake::default());
+    rig.launch(&stream, 500 * US, GRANTED);
+    rig.end(&stream, 1, 50 * MS);
+    assert_eq!(rig.fill(&stream, 500 * US, GRANTED), 4);
 }
 
 #[test]

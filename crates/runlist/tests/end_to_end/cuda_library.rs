@@ -138,7 +138,7 @@ fn other_peoples_clients_see_their_quota() {
     let python = env::var_os("RUNLIST_TEST_PYTHON").unwrap_or_default();
     require!(!python.is_empty(), "RUNLIST_TEST_PYTHON, a Python with the CUDA clients");
     let gpus = Gpus::new(1);
-    let clients = ["bindings", "core", "numba", "pynvml", "nvitop", "gpustat"];
+    let clients = ["bindings", "core", "numba", "tinygrad", "pynvml", "nvitop", "gpustat"];
     for (client, per_thread) in clients.into_iter().zip(iter::repeat("0")).chain([("core", "1")]) {
         let mut command = gpus.runlist("run --memory 1GiB --");
         command.arg(&python).arg(source("cuda_clients.py")).arg(client);

@@ -10,7 +10,7 @@ def refuses(allocate, size):
     try:
         allocate(size)
     except Exception as error:
-        return "out_of_memory" in str(error).lower().replace(" ", "_")
+        return "out_of_memory" in f"{error} {error.__cause__}".lower().replace(" ", "_")
     return False
 
 
@@ -41,6 +41,14 @@ def numba():
 
     total = cuda.current_context().get_memory_info().total
     assert refuses(lambda size: cuda.device_array(size, dtype="u1"), total)
+    return total
+
+
+def tinygrad():
+    from tinygrad import Device
+
+    allocate, total = Device["CUDA"].allocator.alloc, pynvml()
+    assert refuses(allocate, total)
     return total
 
 
