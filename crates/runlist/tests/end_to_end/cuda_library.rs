@@ -104,22 +104,43 @@ fn the_runtimes_lookups_are_answered_as_the_driver_answers_them() {
 fn the_exports_are_those_of_the_driver_however_old_or_new() {
     require_python!();
     require!(is_installed("cc"), "cc");
-    let machine = Machine::new();
-    let (driver, code) = (machine.path("libcuda.so.1"), machine.path("driver.c"));
     let functions =
         "int cuInit(unsigned flags) { return 0; } int cuFromTheFuture(void) { return 7; }
         int cuDeviceGetName(int a, int b, int c, int d, int e, int f, int g) { return a + g; }";
-    fs::write(&code, functions).unwrap();
-    let mut cc = Command::new("cc");
-    Outcome::of(cc.args(["-shared", "-Wl,-soname,libcuda.so.1", "-o"]).args([&driver, &code]))
-        .succeeded();
-    let machine = machine.with("LD_LIBRARY_PATH", driver.parent().unwrap());
     let script = "import ctypes
 cuda = ctypes.CDLL('libcuda.so')
 print(cuda.cuFromTheFuture(), cuda.cuDeviceGetName(*range(1, 8)))
 print([hasattr(cuda, name) for name in ['cuInit', 'cuMemAlloc_v2', 'cuCtxGetId']])";
-    let output = Outcome::of(machine.runlist("run -- python3 -c").arg(script)).succeeded();
-    assert_eq!(output, "7 8\n[True, False, False]\n");
+    assert_eq!(run_on_driver(functions, script), "7 8\n[True, False, False]\n");
+}
+
+#[test]
+fn a_lookup_is_hooked_unless_a_later_version_has_changed_the_function() {
+    require_python!();
+    require!(is_installed("cc"), "cc");
+    // Lookups give functions that are not the export, so the answer shows which one was reached.
+    let functions = "int cuInit(unsigned flags) { return 1; }
+        static int same(void) { return 2; } static int changed(void) { return 3; }
+        int cuGetProcAddress(const char *name, void **address, int version, long flags) {
+            *address = version < 99000 ? same : changed; return 0; }";
+    let script = "from ctypes import *
+for version in [11030, 11080, 12000, 13000, 98000, 99000]:
+    function = CFUNCTYPE(c_int, c_uint)()
+    CDLL('libcuda.so.1').cuGetProcAddress(b'cuInit', byref(function), version, c_long(0))
+    print(function(0), end='')";
+    assert_eq!(run_on_driver(functions, script), "111113");
+}
+
+/// Runs Python as a tenant of a driver that has only these C functions.
+fn run_on_driver(functions: &str, script: &str) -> String {
+    let machine = Machine::new();
+    let (driver, code) = (machine.path("libcuda.so.1"), machine.path("driver.c"));
+    fs::write(&code, functions).unwrap();
+    let mut cc = Command::new("cc");
+    cc.args(["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o"]).args([&driver, &code]);
+    Outcome::of(&mut cc).succeeded();
+    let machine = machine.with("LD_LIBRARY_PATH", driver.parent().unwrap());
+    Outcome::of(machine.runlist("run -- python3 -c").arg(script)).succeeded()
 }
 
 #[test]

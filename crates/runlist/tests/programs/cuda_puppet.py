@@ -20,7 +20,6 @@ PTX = ".version 7.0\n.target sm_75\n.address_size 64\n" + "".join(
 ON_DEVICE_0 = struct.pack("iiii", 1, 0, 1, 0).ljust(88, b"\0")
 
 cuda = ctypes.CDLL("libcuda.so.1")
-nvml = ctypes.CDLL("libnvidia-ml.so.1")
 kernels = {}
 frees = []
 launches = []
@@ -31,8 +30,13 @@ class Refused(Exception):
     pass
 
 
+def nvml():
+    """Loaded late, when the shim has already used it for itself."""
+    return ctypes.CDLL("libnvidia-ml.so.1")
+
+
 def call(name, *arguments):
-    if status := getattr(nvml if name.startswith("nvml") else cuda, name)(*arguments):
+    if status := getattr(nvml() if name.startswith("nvml") else cuda, name)(*arguments):
         raise Refused(status)
 
 
@@ -199,7 +203,7 @@ def nvml_pids():
     lists = set()
     for suffix, words in [("", 4), ("_v2", 6), ("_v3", 6)]:
         name, count = f"nvmlDeviceGetComputeRunningProcesses{suffix}", c_uint(0)
-        assert getattr(nvml, name)(gpu(0), byref(count), None) == (7 if count.value else 0)
+        assert getattr(nvml(), name)(gpu(0), byref(count), None) == (7 if count.value else 0)
         entries = (c_uint * (words * count.value))()
         call(name, gpu(0), byref(count), entries)
         lists.add(",".join(map(str, sorted(entries[::words]))))

@@ -21,7 +21,10 @@ pub(crate) struct Meter {
 
 impl Meter {
     pub(crate) fn new(uuid: u128) -> Self {
-        let monitor = Library::open(NVML.alias).and_then(|library| Monitor::start(library).ok());
+        // Its stand-in is loaded first, or the vendor's library would answer to their common name.
+        let library = Library::open(NVML.soname)
+            .map(|first| Library::already_open(NVML.alias).unwrap_or(first));
+        let monitor = library.and_then(|library| Monitor::start(library).ok());
         let gpu =
             monitor.and_then(|nvml| nvml.gpus().flatten().find(|gpu| gpu.uuid() == Some(uuid)));
         Self { gpu, listed_as: process::id() }
