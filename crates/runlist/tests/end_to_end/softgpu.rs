@@ -59,6 +59,11 @@ fn the_watchdog_kills_only_the_guilty_context() {
 }
 
 #[test]
+fn options_reach_the_model() {
+    python("--instant --preemption kernel", "options");
+}
+
+#[test]
 fn exports_and_signatures_are_those_of_nvidias_headers() {
     require!(is_installed("cc"), "cc");
     python("", "interface.Headers");

@@ -1,19 +1,21 @@
 //! Graphs, and the memory that their nodes allocate.
 //!
-//! A node can depend only on earlier ones, so a launch puts the nodes into its stream in the order
-//! in which they were added.
+//! A node can depend only on earlier ones, so a launch submits the nodes in the order in which they
+//! were added. A chain stays in one stream, and each further branch gets a hidden one.
 
 use std::sync::Arc;
 
 use crate::abi::{Address, Handle, INVALID_VALUE, Result, require};
 use crate::channel::Marker;
-use crate::driver::Driver;
+use crate::driver::{Call, Driver};
 use crate::heap::{PAGE, Physical, Reservation, round_up};
 use crate::memory::{Allocation, Kind};
-use crate::stream::Operation;
+use crate::stream::{NON_BLOCKING, Operation, Stream};
 
 /// A node's handle is its graph's, followed by this many bits of its place there.
 const NODE_BITS: u32 = 24;
+/// How many branches can run at the same time.
+const LANES: usize = 8;
 
 #[derive(Clone, Default)]
 pub(crate) struct Graph {
@@ -23,7 +25,7 @@ pub(crate) struct Graph {
 
 #[derive(Clone)]
 pub(crate) struct Executable {
-    pub(crate) operations: Arc<[Operation]>,
+    pub(crate) graph: Arc<Graph>,
     /// Whether a launch first frees what the last one left allocated.
     pub(crate) frees_on_launch: bool,
     pub(crate) last_launch: Option<Marker>,
@@ -138,5 +140,44 @@ impl Driver {
         let allocation = Allocation::of(Kind::Graph(node.clone()), node.bytes, physical, 0);
         self.allocations.insert(address, allocation);
         Ok(())
+    }
+}
+
+impl Call {
+    pub(crate) fn execute_graph(&mut self, stream: Handle, graph: &Graph) -> Result {
+        let start = self.stream(stream)?.channel.tail();
+        // The streams in use, each with the last node that it was given.
+        let mut lanes = vec![(stream, None)];
+        let mut ends: Vec<Marker> = Vec::with_capacity(graph.nodes.len());
+        for (place, (operation, after)) in graph.nodes.iter().enumerate() {
+            let continues = |&(_, last): &(_, Option<_>)| last.is_none_or(|n| after.contains(&n));
+            let lane = match lanes.iter().position(continues) {
+                Some(lane) => lane,
+                None if lanes.len() == LANES => place % LANES,
+                None => {
+                    let branch = self.lane(stream, lanes.len() - 1)?;
+                    self.follow(branch, start)?;
+                    lanes.push((branch, None));
+                    lanes.len() - 1
+                }
+            };
+            let (branch, last) = &mut lanes[lane];
+            after.iter().try_for_each(|&node| self.follow(*branch, ends[node]))?;
+            self.execute(*branch, operation)?;
+            ends.push(self.stream(*branch)?.channel.tail());
+            *last = Some(place);
+        }
+        let mut branch_ends = lanes.into_iter().skip(1).filter_map(|(_, last)| last);
+        branch_ends.try_for_each(|node| self.follow(stream, ends[node]))
+    }
+
+    fn lane(&mut self, stream: Handle, number: usize) -> Result<Handle> {
+        let &mut Stream { context, priority, ref lanes, .. } = self.stream(stream)?;
+        if let Some(&lane) = lanes.get(number) {
+            return Ok(lane);
+        }
+        let lane = self.create_stream(context, NON_BLOCKING, priority)?;
+        self.stream(stream)?.lanes.push(lane);
+        Ok(lane)
     }
 }

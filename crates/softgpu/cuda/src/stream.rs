@@ -9,7 +9,7 @@ use crate::abi::{Address, Handle, INVALID_HANDLE, OUT_OF_MEMORY, Result, sys};
 use crate::capture::Position;
 use crate::channel::{Channel, Marker, Stamp};
 use crate::driver::{Call, Driver};
-use crate::graph::GraphAllocation;
+use crate::graph::{Graph, GraphAllocation};
 use crate::hardware::{CALLBACK_COST, EVENT_COST, LAUNCH_COST, hardware};
 use crate::transfer::{Fill, Transfer};
 use crate::value::Awaited;
@@ -27,6 +27,8 @@ pub(crate) struct Stream {
     pub(crate) priority: i32,
     pub(crate) capture: Option<Position>,
     pub(crate) destroyed: bool,
+    /// Hidden streams for the branches of the graphs that are launched in this one.
+    pub(crate) lanes: Vec<Handle>,
     /// How far this stream has followed the legacy stream, and the legacy stream this one.
     followed_legacy: u64,
     followed_by_legacy: u64,
@@ -57,7 +59,7 @@ pub(crate) enum Operation {
     Await(Awaited),
     Allocate(GraphAllocation),
     Free(Address),
-    Graph(Arc<[Operation]>),
+    Graph(Arc<Graph>),
     Nothing,
 }
 
@@ -75,13 +77,13 @@ impl Driver {
             stream.destroyed && stream.priority == priority && stream.channel.tail().is_reached()
         });
         let spare = spare.and_then(|n| self.streams.remove(&context.streams.swap_remove(n)));
-        let channel = if let Some(spare) = spare {
-            spare.channel
+        let (channel, lanes) = if let Some(spare) = spare {
+            (spare.channel, spare.lanes)
         } else {
             let channel = *self.free_channels.last().ok_or(OUT_OF_MEMORY)?;
             hardware().ask(Request::OpenChannel { context: context.serial, channel, priority })?;
             self.free_channels.pop();
-            Channel::new(channel)
+            (Channel::new(channel), Vec::new())
         };
         context.streams.push(handle);
         let stream = Stream {
@@ -91,6 +93,7 @@ impl Driver {
             priority,
             capture: None,
             destroyed: false,
+            lanes,
             followed_legacy: 0,
             followed_by_legacy: 0,
         };
@@ -171,7 +174,7 @@ impl Call {
         Ok(self.stream(stream)?.channel.tail())
     }
 
-    fn execute(&mut self, stream: Handle, operation: &Operation) -> Result {
+    pub(crate) fn execute(&mut self, stream: Handle, operation: &Operation) -> Result {
         match operation {
             Operation::Kernel(kernel) => {
                 let channel = self.room_in(stream)?;
@@ -218,9 +221,7 @@ impl Call {
                 let tail = self.stream(stream)?.channel.tail();
                 self.free(*address, Some(tail))
             }
-            Operation::Graph(operations) => {
-                operations.iter().try_for_each(|operation| self.execute(stream, operation))
-            }
+            Operation::Graph(graph) => self.execute_graph(stream, graph),
             Operation::Nothing => Ok(()),
         }
     }

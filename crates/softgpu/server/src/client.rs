@@ -98,13 +98,13 @@ impl Client {
         Ok(())
     }
 
-    pub(crate) fn read_releases(&mut self, machine: &mut Machine) {
+    pub(crate) fn read_releases(&mut self, releases: &mut Vec<(ChannelId, u64)>) {
         let Some(rings) = &self.rings else { return };
         for cursor in &mut self.cursors {
             let released = rings.ring(cursor.channel.index).released();
             if released != cursor.released {
                 cursor.released = released;
-                machine.release_host_waits(cursor.channel, released);
+                releases.push((cursor.channel, released));
             }
         }
     }

@@ -161,6 +161,9 @@ impl Server {
 
     /// Brings the model up to the present.
     fn catch_up(&mut self) {
+        // Read first and applied last, so that no release overtakes what was written before it.
+        let mut releases = Vec::new();
+        self.clients.values_mut().for_each(|client| client.read_releases(&mut releases));
         let present = now();
         let mut written = Vec::new();
         for client in self.clients.values_mut() {
@@ -174,8 +177,8 @@ impl Server {
             self.machine.submit(channel, command);
         }
         self.machine.advance(present);
-        for client in self.clients.values_mut() {
-            client.read_releases(&mut self.machine);
+        for (channel, number) in releases {
+            self.machine.release_host_waits(channel, number);
         }
         self.publish();
     }

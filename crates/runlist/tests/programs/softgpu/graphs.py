@@ -39,6 +39,23 @@ class Graphs(InContext):
         self.assertGreaterEqual(milliseconds(start, end), 6)
         self.assertEqual(read(block, 4), b"\x09" * 4)
 
+    def test_branches_overlap_and_the_stream_waits_for_them_all(self):
+        sides = [new_stream() for _ in range(2)]
+        self.begin()
+        self.gpu.launch("spin", 1_000_000, self.stream)
+        fork = record(self.stream)
+        for side, length in zip(sides, (2_000_000, 4_000_000), strict=True):
+            ok(cu.cuStreamWaitEvent(side, fork, 0))
+            self.gpu.launch("spin", length, side)
+            ok(cu.cuStreamWaitEvent(self.stream, record(side), 0))
+        graph = self.end()
+        with stalled(self.stream):
+            start = record(self.stream)
+            for _ in range(3):
+                ok(cu.cuGraphLaunch(graph, self.stream))
+            end = record(self.stream)
+        self.assertAlmostEqual(milliseconds(start, end), 3 * (1 + 4), delta=0.01)
+
     def test_graph_memory_is_taken_at_launch_and_kept_until_trimmed(self):
         self.begin()
         block = ok(cu.cuMemAllocAsync(10 * MIB, self.stream))

@@ -4,7 +4,9 @@ import ctypes
 import os
 import subprocess
 import sys
+import time
 
+import pynvml
 from common import (
     HOST_FUNCTION,
     MIB,
@@ -26,7 +28,7 @@ MILLISECOND = 1_000_000
 
 def hog(gpu, pipe):
     gpu.launch("forever")
-    pipe.send("running")
+    pipe.send(os.getpid())
     pipe.recv()
 
 
@@ -70,6 +72,17 @@ class Timing(InContext):
 
         self.assertAlmostEqual(two_kernels(blocks=1), 5, delta=0.01)
         self.assertAlmostEqual(two_kernels(blocks=1000), 10, delta=0.01)
+
+    def test_nvml_comes_to_show_who_keeps_the_device_busy(self):
+        pynvml.nvmlInit()
+        device = pynvml.nvmlDeviceGetHandleByIndex(0)
+        with peer(hog) as pipe:
+            pid = pipe.recv()
+            # Over two sampling periods, so that a whole one has seen nobody else.
+            time.sleep(0.41)
+            self.assertEqual(pynvml.nvmlDeviceGetUtilizationRates(device).gpu, 100)
+            [sample] = pynvml.nvmlDeviceGetProcessUtilization(device, 0)
+        self.assertEqual((sample.pid, sample.smUtil), (pid, 100))
 
     def test_an_event_keeps_its_time_after_its_ring_has_wrapped(self):
         start = record(0)
@@ -127,6 +140,12 @@ class Ordering(InContext):
         fails("NOT_READY", cu.cuStreamQuery(waiter))
         ctypes.c_uint32.from_address(pinned).value = 7
         ok(cu.cuStreamSynchronize(waiter))
+
+    def test_stream_0_is_the_threads_own_to_a_per_thread_export(self):
+        library = ctypes.CDLL("libcuda.so.1")
+        with stalled(0):
+            self.assertEqual(library.cuStreamQuery(None), cu.CUresult.CUDA_ERROR_NOT_READY)
+            self.assertEqual(library.cuStreamQuery_ptsz(None), cu.CUresult.CUDA_SUCCESS)
 
     def test_a_destroyed_stream_finishes_its_work(self):
         stream = new_stream()

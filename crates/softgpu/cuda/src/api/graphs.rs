@@ -1,5 +1,7 @@
 //! Building, instantiating and launching graphs.
 
+use std::sync::Arc;
+
 use crate::abi::sys::CUgraphNodeType as NodeType;
 use crate::abi::{
     Address, AllocationNode, Copy3D, Handle, INVALID_VALUE, InstantiateParams, Location, Out,
@@ -23,10 +25,9 @@ impl Call {
 
     fn instantiate(&mut self, graph: Handle, flags: u64) -> Result<Handle> {
         self.current()?;
-        let operations = self.graph(graph)?.operations().cloned().collect();
+        let graph = Arc::new(self.graph(graph)?.clone());
         let (handle, frees_on_launch) = (self.new_handle(), flags & u64::from(AUTO_FREE) != 0);
-        self.executables
-            .insert(handle, Executable { operations, frees_on_launch, last_launch: None });
+        self.executables.insert(handle, Executable { graph, frees_on_launch, last_launch: None });
         Ok(handle)
     }
 
@@ -158,7 +159,7 @@ pub(crate) fn cuGraphAddChildGraphNode(
     count: usize,
     child: Handle,
 ) -> Result {
-    let child = call.copyable(child)?.operations().cloned().collect();
+    let child = Arc::new(call.copyable(child)?.clone());
     out.set_with(|| call.add_node(graph, after.items(count)?, Operation::Graph(child)))
 }
 
@@ -326,10 +327,10 @@ pub(crate) fn cuGraphUpload(call: &mut Call, executable: Handle, stream: Handle)
 pub(crate) fn cuGraphLaunch(call: &mut Call, handle: Handle, stream: Handle) -> Result {
     let stream = call.resolve(stream)?;
     call.forbid_capture_of(stream)?;
-    let Executable { operations, frees_on_launch, last_launch } = call.executable(handle)?.clone();
+    let Executable { graph, frees_on_launch, last_launch } = call.executable(handle)?.clone();
     // One graph never runs twice at the same time.
     last_launch.map_or(Ok(()), |end| call.follow(stream, end))?;
-    for operation in operations.iter() {
+    for operation in graph.operations() {
         if let Operation::Allocate(node) = operation
             && call.allocations.contains_key(&node.range.start)
         {
@@ -337,7 +338,7 @@ pub(crate) fn cuGraphLaunch(call: &mut Call, handle: Handle, stream: Handle) -> 
             call.free(node.range.start, last_launch)?;
         }
     }
-    call.enqueue(stream, Operation::Graph(operations))?;
+    call.enqueue(stream, Operation::Graph(graph))?;
     call.executable(handle)?.last_launch = Some(call.stream(stream)?.channel.tail());
     Ok(())
 }
