@@ -32,6 +32,15 @@ struct Seating {
     listening: bool,
 }
 
+/// A device's memory, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Memory {
+    /// Its size.
+    pub total: u64,
+    /// What can still be allocated.
+    pub free: u64,
+}
+
 impl Tenant {
     /// Opens the pages of the tenant that the environment names. This needs no daemon.
     pub fn join() -> io::Result<Self> {
@@ -73,6 +82,25 @@ impl Tenant {
         }
     }
 
+    /// What to tell the program about a device's memory, given what the driver says. Under a quota
+    /// the answer depends on no other tenant.
+    pub fn apparent_memory(&self, slot: Slot, actual: Memory) -> Memory {
+        let left_of = |ceiling: u64| {
+            self.usage.reap();
+            ceiling.saturating_sub(self.usage.memory_used(slot))
+        };
+        match self.line(slot).memory() {
+            MemoryTerms::Unlimited => actual,
+            MemoryTerms::Quota(quota) => {
+                let total = quota.min(actual.total);
+                Memory { total, free: left_of(total) }
+            }
+            MemoryTerms::Remainder(rest) => {
+                Memory { free: left_of(rest).min(actual.free), ..actual }
+            }
+        }
+    }
+
     /// The device's gate. The first call binds the tenant's terms to the device.
     pub fn gate(&'static self, slot: Slot) -> io::Result<&'static Gate> {
         let mut seating = self.seating.lock();
@@ -100,6 +128,11 @@ impl Tenant {
     pub fn let_go(&self) {
         self.exiting.store(true, SeqCst);
         self.on_wake(Wake::Permit);
+    }
+
+    /// Whether any of the tenant's processes has compute work in flight.
+    pub(crate) fn is_running(&self, slot: Slot) -> bool {
+        self.usage.reports(slot).any(|seat| seat.running)
     }
 
     pub(crate) fn line(&self, slot: Slot) -> &GrantLine {

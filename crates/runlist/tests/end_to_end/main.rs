@@ -4,10 +4,15 @@
 
 mod clients;
 mod command_line;
+mod cuda_library;
+mod cuda_memory;
+mod cuda_scheduling;
+mod cuda_support;
 mod failure;
 mod memory;
 mod packaging;
 mod scheduling;
 mod semantics;
+mod softgpu;
 mod support;
 mod trust;
