@@ -101,10 +101,10 @@ impl Client {
     pub(crate) fn read_releases(&mut self, releases: &mut Vec<(ChannelId, u64)>) {
         let Some(rings) = &self.rings else { return };
         for cursor in &mut self.cursors {
-            let released = rings.ring(cursor.channel.index).released();
-            if released != cursor.released {
-                cursor.released = released;
-                releases.push((cursor.channel, released));
+            let number = rings.ring(cursor.channel.index).released();
+            if number != cursor.released {
+                cursor.released = number;
+                releases.push((cursor.channel, number));
             }
         }
     }
