@@ -2,8 +2,8 @@
 //! Time is an argument, in nanoseconds.
 //!
 //! Marking a point in a stream costs device time, so commands are followed in batches. A stream's
-//! last batch stays *open*: it has no mark, and has ended once the stream is idle. It is closed when
-//! it fills half the window, or when work of another kind follows it.
+//! last batch stays *open*: it has no mark, and has ended once the stream is idle. It is closed
+//! when it fills half the window, or when work of another kind follows it.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -111,7 +111,8 @@ impl<S: DriverStream> Pipeline<S> {
         let own = self.lanes.iter().position(|lane| lane.stream == *stream && lane.is_computing());
         let window = match permit {
             Permit::Paused => return false,
-            // Work that waits for us is billed meanwhile, so under a limit the hold would never end.
+            // Work that waits for us is billed meanwhile, so under a limit the hold would never
+            // end.
             Permit::Held => {
                 return own.is_none() && self.excuse(stream, now)
                     || self.lanes.iter_mut().any(|lane| lane.is_computing() && lane.force(now));
@@ -206,7 +207,8 @@ impl<S: DriverStream> Pipeline<S> {
                 shapes.extend(batch.shapes);
             }
             if all_sized {
-                // A late look must not lengthen the estimate, or the next look would be later still.
+                // A late look must not lengthen the estimate, or the next look would be later
+                // still.
                 let took = if expected.is_zero() { at_most } else { expected.max(at_least) };
                 self.estimates.learn(&shapes, took.min(at_most));
             }

@@ -1,8 +1,8 @@
 //! Holds the thread that is about to submit work, until there is a grant and room in the window.
 //!
 //! Nothing is deferred or replayed, so the driver sees each call on the thread that made it. A held
-//! thread polls for room itself, since the device may be idle until it finds some. A watcher notices
-//! the end of work that no thread is waiting for.
+//! thread polls for room itself, since the device may be idle until it finds some. A watcher
+//! notices the end of work that no thread is waiting for.
 //!
 //! The lock is held while streams are marked and polled, but never while work is submitted. It is
 //! taken before the gate's.
@@ -26,8 +26,8 @@ const SHORTEST_NAP: Duration = Duration::from_micros(50);
 const SPIN: Duration = Duration::from_micros(2);
 /// A thread that was here this recently is likely to be back, and polling would get in its way.
 const BUSY_CALLER: Duration = Duration::from_micros(100);
-/// Another process's kernel that outlasts a hold by this much may be waiting for ours. Any less, and
-/// two processes with long kernels could keep letting each other past their limit.
+/// Another process's kernel that outlasts a hold by this much may be waiting for ours. Any less,
+/// and two processes with long kernels could keep letting each other past their limit.
 const SIBLING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// One process's way onto one device.

@@ -8,4 +8,4 @@ mod monitor;
 pub mod nvml;
 
 pub use library::{CUDA, Library, NVML, Names, VENDOR_FOLDER};
-pub use monitor::{Gpu, Monitor, read_list};
+pub use monitor::{Gpu, MONITOR_CALLS, Monitor, read_list};

@@ -11,14 +11,40 @@ use crate::nvml::{
     nvmlProcessInfo_v2_t, nvmlReturn_t,
 };
 
-/// Calls a function by name. The caller vouches for the types.
-macro_rules! call {
-    ($library:expr, $name:literal($($argument:expr => $type:ty),*)) => {
-        $library.symbol($name).map_or(NVML_ERROR_FUNCTION_NOT_FOUND, |address| {
-            type Function = unsafe extern "C" fn($($type),*) -> nvmlReturn_t;
-            mem::transmute::<ptr::NonNull<_>, Function>(address)($($argument),*)
-        })
+/// Defines functions that call a library's export of the same name.
+macro_rules! functions {
+    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)+) => {
+        $(
+            #[allow(non_snake_case, reason = "its name in C")]
+            unsafe fn $name(library: Library, $($argument: $type),*) -> nvmlReturn_t {
+                type Function = unsafe extern "C" fn($($type),*) -> nvmlReturn_t;
+                let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes());
+                let Some(address) = name.ok().and_then(|name| library.symbol(name)) else {
+                    return NVML_ERROR_FUNCTION_NOT_FOUND;
+                };
+                // SAFETY: that is the export's signature, and the caller keeps its contract.
+                unsafe { mem::transmute::<ptr::NonNull<_>, Function>(address)($($argument),*) }
+            }
+        )+
+
+        /// The name and parameter types of each function that a [`Monitor`] calls.
+        pub const MONITOR_CALLS: &[(&str, &[&str])] =
+            &[$((stringify!($name), &[$(stringify!($type)),*])),+];
     };
+}
+
+functions! {
+    fn nvmlInit_v2();
+    fn nvmlDeviceGetCount_v2(count: *mut c_uint);
+    fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, device: *mut nvmlDevice_t);
+    fn nvmlDeviceGetDeviceHandleFromMigDeviceHandle(part: nvmlDevice_t, whole: *mut nvmlDevice_t);
+    fn nvmlDeviceGetUUID(device: nvmlDevice_t, text: *mut c_char, room: c_uint);
+    fn nvmlDeviceGetName(device: nvmlDevice_t, text: *mut c_char, room: c_uint);
+    fn nvmlDeviceGetPciInfo_v3(device: nvmlDevice_t, info: *mut nvmlPciInfo_t);
+    fn nvmlDeviceGetMemoryInfo_v2(device: nvmlDevice_t, memory: *mut nvmlMemory_v2_t);
+    fn nvmlDeviceGetComputeRunningProcesses_v3(
+        device: nvmlDevice_t, count: *mut c_uint, list: *mut nvmlProcessInfo_v2_t,
+    );
 }
 
 /// An NVML that has been initialised, and is never shut down.
@@ -39,21 +65,18 @@ impl Monitor {
     /// Fails if the library is there but the kernel's driver is not.
     pub fn start(library: Library) -> Result<Self, nvmlReturn_t> {
         // SAFETY: the function takes nothing.
-        check(unsafe { call!(library, c"nvmlInit_v2"()) }).map(|()| Self(library))
+        check(unsafe { nvmlInit_v2(library) }).map(|()| Self(library))
     }
 
     /// The devices by index. One that has failed, or that we may not open, is `None`.
     pub fn gpus(self) -> impl Iterator<Item = Option<Gpu>> {
         let mut count = 0;
         // SAFETY: the output outlives the call.
-        let status =
-            unsafe { call!(self.0, c"nvmlDeviceGetCount_v2"(&raw mut count => *mut c_uint)) };
+        let status = unsafe { nvmlDeviceGetCount_v2(self.0, &raw mut count) };
         (0..check(status).map_or(0, |()| count)).map(move |index| {
             let mut handle = ptr::null_mut();
             // SAFETY: the output outlives the call.
-            let status = unsafe {
-                call!(self.0, c"nvmlDeviceGetHandleByIndex_v2"(index => c_uint, &raw mut handle => *mut nvmlDevice_t))
-            };
+            let status = unsafe { nvmlDeviceGetHandleByIndex_v2(self.0, index, &raw mut handle) };
             check(status).ok().map(|()| Gpu { library: self.0, handle })
         })
     }
@@ -69,7 +92,7 @@ impl Gpu {
         let mut parent = ptr::null_mut();
         // SAFETY: the caller's contract, and the output outlives the call.
         let status = unsafe {
-            call!(library, c"nvmlDeviceGetDeviceHandleFromMigDeviceHandle"(handle => nvmlDevice_t, &raw mut parent => *mut nvmlDevice_t))
+            nvmlDeviceGetDeviceHandleFromMigDeviceHandle(library, handle, &raw mut parent)
         };
         Self { library, handle: if status == NVML_SUCCESS { parent } else { handle } }
     }
@@ -78,9 +101,7 @@ impl Gpu {
     pub fn uuid(self) -> Option<u128> {
         let text = text::<NVML_DEVICE_UUID_V2_BUFFER_SIZE>(|buffer, size| {
             // SAFETY: the buffer has that size.
-            unsafe {
-                call!(self.library, c"nvmlDeviceGetUUID"(self.handle => nvmlDevice_t, buffer => *mut c_char, size => c_uint))
-            }
+            unsafe { nvmlDeviceGetUUID(self.library, self.handle, buffer, size) }
         })?;
         u128::from_str_radix(&text.strip_prefix("GPU-")?.replace('-', ""), 16).ok()
     }
@@ -89,7 +110,7 @@ impl Gpu {
     pub fn name(self) -> Option<String> {
         // SAFETY: the buffer has that size.
         text::<NVML_DEVICE_NAME_V2_BUFFER_SIZE>(|buffer, size| unsafe {
-            call!(self.library, c"nvmlDeviceGetName"(self.handle => nvmlDevice_t, buffer => *mut c_char, size => c_uint))
+            nvmlDeviceGetName(self.library, self.handle, buffer, size)
         })
     }
 
@@ -97,9 +118,7 @@ impl Gpu {
     pub fn pci_address(self) -> Option<[u32; 4]> {
         let mut info = nvmlPciInfo_t::default();
         // SAFETY: the output outlives the call.
-        let status = unsafe {
-            call!(self.library, c"nvmlDeviceGetPciInfo_v3"(self.handle => nvmlDevice_t, &raw mut info => *mut nvmlPciInfo_t))
-        };
+        let status = unsafe { nvmlDeviceGetPciInfo_v3(self.library, self.handle, &raw mut info) };
         check(status).ok().map(|()| [info.domain, info.bus, info.device, 0])
     }
 
@@ -107,9 +126,8 @@ impl Gpu {
     pub fn capacity(self) -> Option<u64> {
         let mut memory = nvmlMemory_v2_t { version: nvmlMemory_v2, ..Default::default() };
         // SAFETY: the output outlives the call.
-        let status = unsafe {
-            call!(self.library, c"nvmlDeviceGetMemoryInfo_v2"(self.handle => nvmlDevice_t, &raw mut memory => *mut nvmlMemory_v2_t))
-        };
+        let status =
+            unsafe { nvmlDeviceGetMemoryInfo_v2(self.library, self.handle, &raw mut memory) };
         check(status).ok().map(|()| memory.total.saturating_sub(memory.reserved))
     }
 
@@ -117,7 +135,7 @@ impl Gpu {
     pub fn processes(self) -> Option<Vec<(u32, u64)>> {
         // SAFETY: the list has room for `count` entries.
         let list = read_list(|count, list| unsafe {
-            call!(self.library, c"nvmlDeviceGetComputeRunningProcesses_v3"(self.handle => nvmlDevice_t, count => *mut c_uint, list => *mut nvmlProcessInfo_v2_t))
+            nvmlDeviceGetComputeRunningProcesses_v3(self.library, self.handle, count, list)
         });
         let figures = list.ok()?.into_iter().map(|process| (process.pid, process.usedGpuMemory));
         Some(figures.filter(|&(_, bytes)| bytes != NVML_VALUE_NOT_AVAILABLE).collect())

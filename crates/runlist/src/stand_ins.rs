@@ -1,4 +1,5 @@
-//! Puts the stand-ins for NVIDIA's libraries in a folder of their own, fitted to the driver at hand.
+//! Puts the stand-ins for NVIDIA's libraries in a folder of their own, fitted to the driver at
+//! hand.
 //!
 //! Programs probe for features by looking names up, so a stand-in must not export what the driver
 //! lacks. Those names are struck from its copy.

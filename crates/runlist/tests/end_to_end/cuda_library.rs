@@ -148,7 +148,8 @@ fn a_program_that_links_to_the_driver_meets_its_quota() {
     require!(is_installed("cc"), "cc");
     let gpus = Gpus::new(1);
     let code = "int cuInit(unsigned), cuDeviceTotalMem_v2(unsigned long *, int);
-        int main(void) { unsigned long n; return cuInit(0) || cuDeviceTotalMem_v2(&n, 0) || n != 1 << 30; }";
+        unsigned long n;
+        int main(void) { return cuInit(0) || cuDeviceTotalMem_v2(&n, 0) || n != 1 << 30; }";
     fs::write(gpus.machine.path("linked.c"), code).unwrap();
     let script = "cc linked.c -Wl,-z,now -L\"${LD_LIBRARY_PATH%%:*}\" -lcuda && ./a.out";
     Outcome::of(gpus.runlist("run --memory 1GiB -- sh -c").arg(script)).succeeded();

@@ -1,9 +1,9 @@
 //! What this process holds of one device's memory.
 //!
-//! A block whose size a call states is charged before the driver sees the call. Pools and graphs are
-//! charged what the driver says that it keeps for them. Whatever else NVML finds in the process is
-//! *overhead*: contexts, code, stacks and rounding. Asking NVML is slow, so overhead is settled only
-//! when it is likely to have changed, or when an answer depends on it.
+//! A block whose size a call states is charged before the driver sees the call. Pools and graphs
+//! are charged what the driver says that it keeps for them. Whatever else NVML finds in the process
+//! is *overhead*: contexts, code, stacks and rounding. Asking NVML is slow, so overhead is settled
+//! only when it is likely to have changed, or when an answer depends on it.
 //!
 //! Lock order: `steady`, then `kept`.
 
@@ -82,8 +82,8 @@ impl Account {
         }
     }
 
-    /// Charges `bytes`, then calls `allocate`, which returns the true size. If that is more than the
-    /// quota has room for, `undo` frees the block.
+    /// Charges `bytes`, then calls `allocate`, which returns the true size. If that is more than
+    /// the quota has room for, `undo` frees the block.
     pub(crate) fn allocate(
         &'static self,
         bytes: u64,

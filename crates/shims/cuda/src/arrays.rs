@@ -19,21 +19,26 @@ type CUDA_ARRAY_DESCRIPTOR_v1 = c_void;
 type CUDA_ARRAY3D_DESCRIPTOR_v1 = c_void;
 
 hooks! {
-    fn cuArrayCreate_v2 @ 3020 (array: *mut CUarray, shape: *const CUDA_ARRAY_DESCRIPTOR) |forward| {
+    fn cuArrayCreate_v2 @ 3020 (
+        array: *mut CUarray, shape: *const CUDA_ARRAY_DESCRIPTOR,
+    ) |forward| {
         let bytes = shape.as_ref().map_or(0, |shape| {
             bytes_of([shape.Width, shape.Height, 1], shape.Format, shape.NumChannels)
         });
         create(array, bytes, forward, driver::cuArrayDestroy)
     }
 
-    fn cuArray3DCreate_v2 @ 3020 (array: *mut CUarray, shape: *const CUDA_ARRAY3D_DESCRIPTOR) |forward| {
+    fn cuArray3DCreate_v2 @ 3020 (
+        array: *mut CUarray, shape: *const CUDA_ARRAY3D_DESCRIPTOR,
+    ) |forward| {
         create(array, shape.as_ref().map_or(0, bytes_of_3d), forward, driver::cuArrayDestroy)
     }
 
     fn cuMipmappedArrayCreate @ 5000 (
         array: *mut CUmipmappedArray, shape: *const CUDA_ARRAY3D_DESCRIPTOR, levels: c_uint,
     ) |forward| {
-        create(array, shape.as_ref().map_or(0, bytes_of_3d), forward, driver::cuMipmappedArrayDestroy)
+        let first_level = shape.as_ref().map_or(0, bytes_of_3d);
+        create(array, first_level, forward, driver::cuMipmappedArrayDestroy)
     }
 
     fn cuArrayDestroy @ 2000 (array: CUarray) |forward| {
@@ -44,11 +49,15 @@ hooks! {
         process().blocks.free(BlockKey::Array(Handle::of(array)), forward)
     }
 
-    fn cuArrayCreate @ 2000 (array: *mut CUarray, shape: *const CUDA_ARRAY_DESCRIPTOR_v1) |forward| {
+    fn cuArrayCreate @ 2000 (
+        array: *mut CUarray, shape: *const CUDA_ARRAY_DESCRIPTOR_v1,
+    ) |forward| {
         unless_limited(forward)
     }
 
-    fn cuArray3DCreate @ 2000 (array: *mut CUarray, shape: *const CUDA_ARRAY3D_DESCRIPTOR_v1) |forward| {
+    fn cuArray3DCreate @ 2000 (
+        array: *mut CUarray, shape: *const CUDA_ARRAY3D_DESCRIPTOR_v1,
+    ) |forward| {
         unless_limited(forward)
     }
 }

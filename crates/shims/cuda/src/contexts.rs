@@ -27,7 +27,8 @@ hooks! {
     }
 
     fn cuCtxCreate_v4 @ 12050 (
-        context: *mut CUcontext, parameters: *mut CUctxCreateParams, flags: c_uint, device: CUdevice,
+        context: *mut CUcontext, parameters: *mut CUctxCreateParams, flags: c_uint,
+        device: CUdevice,
     ) |forward| {
         status(|| create(context, device, forward))
     }
@@ -45,15 +46,21 @@ hooks! {
         })
     }
 
-    fn cuDevicePrimaryCtxRelease @ 7000, cuDevicePrimaryCtxRelease_v2 @ 11000 (device: CUdevice) |forward| {
+    fn cuDevicePrimaryCtxRelease @ 7000, cuDevicePrimaryCtxRelease_v2 @ 11000 (
+        device: CUdevice,
+    ) |forward| {
         destroy_primary(device, forward, false)
     }
 
-    fn cuDevicePrimaryCtxReset @ 7000, cuDevicePrimaryCtxReset_v2 @ 11000 (device: CUdevice) |forward| {
+    fn cuDevicePrimaryCtxReset @ 7000, cuDevicePrimaryCtxReset_v2 @ 11000 (
+        device: CUdevice,
+    ) |forward| {
         destroy_primary(device, forward, true)
     }
 
-    fn cuCtxDestroy @ 2000, cuCtxDestroy_v2 @ 4000, cuCtxDetach @ 2000 (context: CUcontext) |forward| {
+    fn cuCtxDestroy @ 2000, cuCtxDestroy_v2 @ 4000, cuCtxDetach @ 2000 (
+        context: CUcontext,
+    ) |forward| {
         destroy_one(Handle::of(context), forward)
     }
 

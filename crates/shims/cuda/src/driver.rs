@@ -15,7 +15,9 @@ runlist_stand_in::imports! {
     fn cuCtxPushCurrent_v2 @ 4000 (context: CUcontext);
     fn cuDeviceGetCount @ 2000 (count: *mut c_int);
     fn cuDeviceGetDefaultMemPool @ 11020 (pool: *mut CUmemoryPool, device: CUdevice);
-    fn cuDeviceGetGraphMemAttribute @ 11040 (device: CUdevice, name: CUgraphMem_attribute, value: *mut c_void);
+    fn cuDeviceGetGraphMemAttribute @ 11040 (
+        device: CUdevice, name: CUgraphMem_attribute, value: *mut c_void,
+    );
     fn cuDeviceGetMemPool @ 11020 (pool: *mut CUmemoryPool, device: CUdevice);
     fn cuDeviceGetUuid @ 9020 (uuid: *mut CUuuid, device: CUdevice);
     fn cuDeviceGraphMemTrim @ 11040 (device: CUdevice);
@@ -25,14 +27,18 @@ runlist_stand_in::imports! {
     fn cuEventQuery @ 2000 (event: CUevent);
     fn cuEventRecord @ 2000 (event: CUevent, stream: CUstream);
     fn cuGraphGetNodes @ 10000 (graph: CUgraph, nodes: *mut CUgraphNode, count: *mut usize);
-    fn cuGraphMemAllocNodeGetParams @ 11040 (node: CUgraphNode, allocation: *mut CUDA_MEM_ALLOC_NODE_PARAMS);
+    fn cuGraphMemAllocNodeGetParams @ 11040 (
+        node: CUgraphNode, allocation: *mut CUDA_MEM_ALLOC_NODE_PARAMS,
+    );
     fn cuGraphMemFreeNodeGetParams @ 11040 (node: CUgraphNode, address: *mut CUdeviceptr);
     fn cuGraphNodeGetType @ 10000 (node: CUgraphNode, kind: *mut CUgraphNodeType);
     fn cuGraphUpload @ 11010 (graph: CUgraphExec, stream: CUstream);
     fn cuMemAlloc_v2 @ 3020 (address: *mut CUdeviceptr, bytes: usize);
     fn cuMemFree_v2 @ 3020 (address: CUdeviceptr);
     fn cuMemFreeAsync @ 11020 (address: CUdeviceptr, stream: CUstream);
-    fn cuMemPoolGetAttribute @ 11020 (pool: CUmemoryPool, name: CUmemPool_attribute, value: *mut c_void);
+    fn cuMemPoolGetAttribute @ 11020 (
+        pool: CUmemoryPool, name: CUmemPool_attribute, value: *mut c_void,
+    );
     fn cuMemPoolTrimTo @ 11020 (pool: CUmemoryPool, keep: usize);
     fn cuMipmappedArrayDestroy @ 5000 (array: CUmipmappedArray);
     fn cuModuleUnload @ 2000 (module: CUmodule);

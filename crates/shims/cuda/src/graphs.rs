@@ -1,4 +1,5 @@
-//! Graphs. A launch is one command, however much it holds, and may take memory for allocation nodes.
+//! Graphs. A launch is one command, however much it holds, and may take memory for allocation
+//! nodes.
 //!
 //! Only the driver knows how those share memory. So a launch is first charged the least that the
 //! nodes need, and then the graph is uploaded, which can take the rest and runs nothing.
@@ -17,17 +18,21 @@ use crate::streams::Target;
 
 hooks! {
     fn cuGraphInstantiate @ 10000, cuGraphInstantiate_v2 @ 11000 (
-        executable: *mut CUgraphExec, graph: CUgraph, failed: *mut CUgraphNode, log: *mut c_char, room: usize,
+        executable: *mut CUgraphExec, graph: CUgraph, failed: *mut CUgraphNode, log: *mut c_char,
+        room: usize,
     ) |forward| {
         instantiate(executable, graph, forward)
     }
 
-    fn cuGraphInstantiateWithFlags @ 11040 (executable: *mut CUgraphExec, graph: CUgraph, flags: u64) |forward| {
+    fn cuGraphInstantiateWithFlags @ 11040 (
+        executable: *mut CUgraphExec, graph: CUgraph, flags: u64,
+    ) |forward| {
         instantiate(executable, graph, forward)
     }
 
     fn cuGraphInstantiateWithParams @ 12000, cuGraphInstantiateWithParams_ptsz @ 12000 (
-        executable: *mut CUgraphExec, graph: CUgraph, parameters: *mut CUDA_GRAPH_INSTANTIATE_PARAMS,
+        executable: *mut CUgraphExec, graph: CUgraph,
+        parameters: *mut CUDA_GRAPH_INSTANTIATE_PARAMS,
     ) |forward| {
         instantiate(executable, graph, forward)
     }
@@ -37,12 +42,16 @@ hooks! {
         forward()
     }
 
-    fn cuGraphUpload @ 11010, cuGraphUpload_ptsz @ 11010 (executable: CUgraphExec, stream: CUstream) |forward| {
+    fn cuGraphUpload @ 11010, cuGraphUpload_ptsz @ 11010 (
+        executable: CUgraphExec, stream: CUstream,
+    ) |forward| {
         let target = Target::new(stream, PER_THREAD);
         status(|| upload(Handle::of(executable), target, forward))
     }
 
-    fn cuGraphLaunch @ 10000, cuGraphLaunch_ptsz @ 10000 (executable: CUgraphExec, stream: CUstream) |forward| {
+    fn cuGraphLaunch @ 10000, cuGraphLaunch_ptsz @ 10000 (
+        executable: CUgraphExec, stream: CUstream,
+    ) |forward| {
         let (handle, target) = (Handle::of(executable), Target::new(stream, PER_THREAD));
         let launch = || target.compute(|| Shape::of(handle), forward);
         if !process().graphs.lock().contains_key(&handle) || target.running().is_none() {
@@ -140,15 +149,10 @@ fn upload(executable: Handle, target: Target, call: impl FnOnce() -> CUresult) -
         process.devices.bound().for_each(|device| device.account.reclaim());
         Err(CUDA_ERROR_OUT_OF_MEMORY)
     });
-    match outcome {
-        Ok(()) => {
-            _ = process
-                .graphs
-                .lock()
-                .entry(executable)
-                .and_modify(|demand| demand.has_been_met = true)
-        }
-        Err(_) => settle(),
+    if outcome.is_err() {
+        settle();
+    } else if let Some(demand) = process.graphs.lock().get_mut(&executable) {
+        demand.has_been_met = true;
     }
     outcome
 }

@@ -54,10 +54,13 @@ hooks! {
     }
 
     fn cuLaunchGrid @ 2000 (function: CUfunction, width: c_int, height: c_int) |forward| {
-        Target::new(ptr::null_mut(), false).compute(|| Shape::of((function, width, height)), forward)
+        let shape = || Shape::of((function, width, height));
+        Target::new(ptr::null_mut(), false).compute(shape, forward)
     }
 
-    fn cuLaunchGridAsync @ 2000 (function: CUfunction, width: c_int, height: c_int, stream: CUstream) |forward| {
+    fn cuLaunchGridAsync @ 2000 (
+        function: CUfunction, width: c_int, height: c_int, stream: CUstream,
+    ) |forward| {
         Target::new(stream, false).compute(|| Shape::of((function, width, height)), forward)
     }
 }

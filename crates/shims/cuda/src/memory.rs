@@ -23,7 +23,8 @@ hooks! {
     }
 
     fn cuMemAllocPitch_v2 @ 3020 (
-        address: *mut CUdeviceptr, pitch: *mut usize, width: usize, height: usize, element_bytes: c_uint,
+        address: *mut CUdeviceptr, pitch: *mut usize, width: usize, height: usize,
+        element_bytes: c_uint,
     ) |forward| {
         let padded = || check(forward()).map(|()| (*pitch).saturating_mul(height));
         status(|| allocate(address, width.saturating_mul(height), Residence::Device, padded))
@@ -33,7 +34,9 @@ hooks! {
         process().blocks.free(BlockKey::Address(address), forward)
     }
 
-    fn cuMemFreeAsync @ 11020, cuMemFreeAsync_ptsz @ 11020 (address: CUdeviceptr, stream: CUstream) |forward| {
+    fn cuMemFreeAsync @ 11020, cuMemFreeAsync_ptsz @ 11020 (
+        address: CUdeviceptr, stream: CUstream,
+    ) |forward| {
         process().blocks.free(BlockKey::Address(address), forward)
     }
 
@@ -42,7 +45,8 @@ hooks! {
     }
 
     fn cuMemAllocPitch @ 2000 (
-        address: *mut c_uint, pitch: *mut c_uint, width: c_uint, height: c_uint, element_bytes: c_uint,
+        address: *mut c_uint, pitch: *mut c_uint, width: c_uint, height: c_uint,
+        element_bytes: c_uint,
     ) |forward| {
         unless_limited(forward)
     }
@@ -51,7 +55,9 @@ hooks! {
         load(module, forward)
     }
 
-    fn cuModuleLoadData @ 2000, cuModuleLoadFatBinary @ 2000 (module: *mut CUmodule, image: *const c_void) |forward| {
+    fn cuModuleLoadData @ 2000, cuModuleLoadFatBinary @ 2000 (
+        module: *mut CUmodule, image: *const c_void,
+    ) |forward| {
         load(module, forward)
     }
 

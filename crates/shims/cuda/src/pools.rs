@@ -26,10 +26,15 @@ hooks! {
     ) |forward| {
         let Some(ordinal) = device_of(Handle::of(pool)) else { return forward() };
         let target = Target::new(stream, PER_THREAD);
-        status(|| allocate(process().devices.bind(ordinal)?, Handle::of(pool), address, bytes, target, forward))
+        status(|| {
+            let device = process().devices.bind(ordinal)?;
+            allocate(device, Handle::of(pool), address, bytes, target, forward)
+        })
     }
 
-    fn cuMemPoolCreate @ 11020 (pool: *mut CUmemoryPool, properties: *const CUmemPoolProps) |forward| {
+    fn cuMemPoolCreate @ 11020 (
+        pool: *mut CUmemoryPool, properties: *const CUmemPoolProps,
+    ) |forward| {
         status(|| {
             check(forward())?;
             process().pools.lock().insert(Handle::of(*pool), (*properties).location.device());

@@ -1,8 +1,8 @@
 //! Streams as the turnstile sees them, and capture.
 //!
-//! Work in a capturing stream does not run, so it is neither held nor followed. Polling such a stream
-//! would break its capture, and any stream can be drawn into one. So every stream is marked before
-//! a capture begins, and until it ends only marks are polled.
+//! Work in a capturing stream does not run, so it is neither held nor followed. Polling such a
+//! stream would break its capture, and any stream can be drawn into one. So every stream is marked
+//! before a capture begins, and until it ends only marks are polled.
 
 use std::cell::RefCell;
 use std::ffi::c_void;
@@ -41,7 +41,9 @@ hooks! {
         after_waiting(forward())
     }
 
-    fn cuStreamBeginCapture @ 10000, cuStreamBeginCapture_ptsz @ 10000 (stream: CUstream) |forward| {
+    fn cuStreamBeginCapture @ 10000, cuStreamBeginCapture_ptsz @ 10000 (
+        stream: CUstream,
+    ) |forward| {
         begin_capture(forward)
     }
 
@@ -77,7 +79,9 @@ hooks! {
         end_capture(Target::new(stream, PER_THREAD), forward)
     }
 
-    fn cuStreamEndCaptureToCig @ 13010, cuStreamEndCaptureToCig_ptsz @ 13010 (stream: CUstream) |forward| {
+    fn cuStreamEndCaptureToCig @ 13010, cuStreamEndCaptureToCig_ptsz @ 13010 (
+        stream: CUstream,
+    ) |forward| {
         end_capture(Target::new(stream, PER_THREAD), forward)
     }
 }

@@ -44,7 +44,7 @@ fn every_signature_and_its_version_are_the_headers() {
     let Some(folder) = headers::folder() else { return };
     let mut claims = Claims::about(PREAMBLE);
     for signature in hooks().map(|hook| &hook.signature).chain(IMPORTS) {
-        claims.function(&typedef(signature), "CUresult", signature);
+        claims.function(&typedef(signature), "CUresult", signature.parameters);
     }
     claims.check(&folder);
 }

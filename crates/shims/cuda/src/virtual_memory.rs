@@ -43,12 +43,14 @@ hooks! {
     }
 
     fn cuMemMap @ 10020 (
-        address: CUdeviceptr, bytes: usize, offset: usize, handle: CUmemGenericAllocationHandle, flags: u64,
+        address: CUdeviceptr, bytes: usize, offset: usize, handle: CUmemGenericAllocationHandle,
+        flags: u64,
     ) |forward| {
         status(|| {
             check(forward())?;
             let mut allocations = process().allocations.lock();
-            if let Some(backing) = allocations.handles.get(&handle).and_then(|held| held.first().cloned()) {
+            let references = allocations.handles.get(&handle);
+            if let Some(backing) = references.and_then(|references| references.first().cloned()) {
                 allocations.mappings.insert(address, Mapping { bytes: bytes as u64, backing });
             }
             Ok(())
@@ -72,7 +74,8 @@ hooks! {
 
     fn cuMemUnmap @ 10020 (address: CUdeviceptr, bytes: usize) |forward| {
         let range = address..address.saturating_add(bytes as u64);
-        let removed: Vec<_> = process().allocations.lock().mappings.extract_if(range, |_, _| true).collect();
+        let removed: Vec<_> =
+            process().allocations.lock().mappings.extract_if(range, |_, _| true).collect();
         let _changing = removed.first().map(|(_, mapping)| mapping.backing.account().changing());
         let status = forward();
         if status == CUDA_SUCCESS {

@@ -21,7 +21,8 @@ hooks! {
         device: nvmlDevice_t, count: *mut c_uint, list: *mut nvmlProcessInfo_v1_t,
     ) |forward| {
         let Some(count) = count.as_mut() else { return forward() };
-        give_own(read_list(|count, list| vendor(device, count, list)), |entry| entry.pid, count, list)
+        let all = read_list(|count, list| vendor(device, count, list));
+        give_own(all, |entry| entry.pid, count, list)
     }
 
     fn nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3,
@@ -30,7 +31,8 @@ hooks! {
         device: nvmlDevice_t, count: *mut c_uint, list: *mut nvmlProcessInfo_v2_t,
     ) |forward| {
         let Some(count) = count.as_mut() else { return forward() };
-        give_own(read_list(|count, list| vendor(device, count, list)), |entry| entry.pid, count, list)
+        let all = read_list(|count, list| vendor(device, count, list));
+        give_own(all, |entry| entry.pid, count, list)
     }
 
     fn nvmlDeviceGetRunningProcessDetailList (
@@ -38,7 +40,8 @@ hooks! {
     ) |forward| {
         let Some(request) = request.as_mut() else { return forward() };
         let all = read_list(|count, list| {
-            let mut ours = nvmlProcessDetailList_t { numProcArrayEntries: *count, procArray: list, ..*request };
+            let mut ours = *request;
+            (ours.numProcArrayEntries, ours.procArray) = (*count, list);
             let status = vendor(device, &raw mut ours);
             *count = ours.numProcArrayEntries;
             status
@@ -47,7 +50,8 @@ hooks! {
     }
 
     fn nvmlDeviceGetProcessUtilization (
-        device: nvmlDevice_t, list: *mut nvmlProcessUtilizationSample_t, count: *mut c_uint, since: u64,
+        device: nvmlDevice_t, list: *mut nvmlProcessUtilizationSample_t, count: *mut c_uint,
+        since: u64,
     ) |forward| {
         let Some(count) = count.as_mut() else { return forward() };
         let all = read_list(|count, list| vendor(device, list, count, since));
@@ -59,16 +63,19 @@ hooks! {
     ) |forward| {
         let Some(request) = request.as_mut() else { return forward() };
         let all = read_list(|count, list| {
-            let mut ours = nvmlProcessesUtilizationInfo_t { processSamplesCount: *count, procUtilArray: list, ..*request };
+            let mut ours = *request;
+            (ours.processSamplesCount, ours.procUtilArray) = (*count, list);
             let status = vendor(device, &raw mut ours);
             *count = ours.processSamplesCount;
             status
         });
-        let status = give_own(all, |entry| entry.pid, &mut request.processSamplesCount, request.procUtilArray);
-        unless_empty(status, request.processSamplesCount)
+        let count = &mut request.processSamplesCount;
+        unless_empty(give_own(all, |entry| entry.pid, count, request.procUtilArray), *count)
     }
 
-    fn nvmlDeviceGetAccountingPids (device: nvmlDevice_t, count: *mut c_uint, list: *mut c_uint) |forward| {
+    fn nvmlDeviceGetAccountingPids (
+        device: nvmlDevice_t, count: *mut c_uint, list: *mut c_uint,
+    ) |forward| {
         let Some(count) = count.as_mut() else { return forward() };
         give_own(read_list(|count, list| vendor(device, count, list)), |&pid| pid, count, list)
     }

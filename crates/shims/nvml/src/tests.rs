@@ -1,3 +1,4 @@
+use runlist_nvidia::MONITOR_CALLS;
 use runlist_nvidia::nvml::*;
 use runlist_stand_in::claim_layouts;
 use runlist_stand_in::headers::{self, Claims};
@@ -11,9 +12,9 @@ const PREAMBLE: &str = "#define NVML_NO_UNVERSIONED_FUNC_DEFS\n#include <nvml.h>
 fn signatures_constants_and_layouts_are_the_headers() {
     let Some(folder) = headers::folder() else { return };
     let mut claims = Claims::about(PREAMBLE);
-    for hook in hooks() {
-        let pointer = format!("__typeof__(&{})", hook.signature.name);
-        claims.function(&pointer, "nvmlReturn_t", &hook.signature);
+    let hooked = hooks().map(|hook| (hook.signature.name, hook.signature.parameters));
+    for (name, parameters) in hooked.chain(MONITOR_CALLS.iter().copied()) {
+        claims.function(&format!("__typeof__(&{name})"), "nvmlReturn_t", parameters);
     }
     claim_layouts! {
         claims;

@@ -11,7 +11,8 @@ use runlist_nvidia::{Names, VENDOR_FOLDER};
 pub fn link_as(names: &Names) -> io::Result<()> {
     let variable = |name| env::var(name).map_err(io::Error::other);
     let alias = names.alias.to_string_lossy();
-    // The linker records a dependency only on a library that it has seen, so it is shown an empty one.
+    // The linker records a dependency only on a library that it has seen, so it is shown an empty
+    // one.
     let out = PathBuf::from(variable("OUT_DIR")?);
     let (source, empty) = (out.join("empty.rs"), out.join(&*alias));
     fs::write(&source, "")?;

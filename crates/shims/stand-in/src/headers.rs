@@ -5,8 +5,6 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 use std::{env, io};
 
-use crate::Signature;
-
 const FIND_HEADERS: &str = "import nvidia.cu13 as p; print(next(iter(p.__path__)) + '/include')";
 
 /// Claims about a header.
@@ -26,8 +24,8 @@ impl Claims {
     }
 
     /// Claims that a C type is a pointer to a function with these parameters.
-    pub fn function(&mut self, pointer: &str, result: &str, signature: &Signature) {
-        let parameters: Vec<_> = signature.parameters.iter().map(|rust| c_type(rust)).collect();
+    pub fn function(&mut self, pointer: &str, result: &str, parameters: &[&str]) {
+        let parameters: Vec<_> = parameters.iter().map(|rust| c_type(rust)).collect();
         let parameters = if parameters.is_empty() { "void".into() } else { parameters.join(", ") };
         self.claim(&format!("__builtin_types_compatible_p({pointer}, {result} (*)({parameters}))"));
     }

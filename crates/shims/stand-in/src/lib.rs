@@ -100,7 +100,8 @@ pub const fn is_per_thread(export: &str) -> bool {
     )
 }
 
-/// Defines the exports, `Export` to name them, the `VENDOR` table, and `connect` to fill the tables.
+/// Defines the exports, `Export` to name them, the `VENDOR` table, and `connect` to fill the
+/// tables.
 #[macro_export]
 macro_rules! exports {
     ($($name:ident)+) => {
@@ -160,7 +161,10 @@ macro_rules! jump {
 /// call as it came. It can also use `vendor`, to call with other arguments, and `PER_THREAD`.
 #[macro_export]
 macro_rules! hooks {
-    ($(fn $($name:ident $(@ $since:literal)?),+ ($($parameters:tt)*) |$forward:pat_param| $body:block)+) => {
+    ($(
+        fn $($name:ident $(@ $since:literal)?),+ ($($parameters:tt)*)
+        |$forward:pat_param| $body:block
+    )+) => {
         pub(crate) const HOOKS: &[&[$crate::Hook]] =
             &[$($crate::hooks!([$($name 0 $(+ $since)?),+] ($($parameters)*) $forward, $body)),+];
     };
@@ -173,7 +177,10 @@ macro_rules! hooks {
 #[macro_export]
 #[expect(clippy::crate_in_macro_def, reason = "the exports are the calling crate's")]
 macro_rules! hook {
-    ($name:ident, $since:expr, ($($argument:ident: $type:ty),* $(,)?), $forward:pat_param, $body:block) => {{
+    (
+        $name:ident, $since:expr, ($($argument:ident: $type:ty),* $(,)?),
+        $forward:pat_param, $body:block
+    ) => {{
         #[allow(dead_code, reason = "not every hook has a stream")]
         const PER_THREAD: bool = $crate::is_per_thread(stringify!($name));
         $crate::import!(vendor = $name($($argument: $type),*));
@@ -225,7 +232,7 @@ macro_rules! import {
             let address = crate::exports::VENDOR.get(crate::exports::Export::$name as usize);
             // SAFETY: the table leads to a function of this signature, or to one that ignores its
             // arguments. The caller keeps its contract.
-            unsafe { std::mem::transmute::<*mut std::ffi::c_void, Function>(address)($($argument),*) }
+            unsafe { std::mem::transmute::<*mut _, Function>(address)($($argument),*) }
         }
     };
 }
