@@ -152,12 +152,18 @@ impl Member {
         // Nobody can have used more time than has passed, and a stopped process has used none.
         let claimed = self.pages.usage.busy_time(account.slot, now.0);
         let was_stopped = account.seen.any_silent && account.seen.activity != Activity::Running;
-        let possible = if was_stopped { Duration::ZERO } else { now - account.seen_at };
-        let used = Duration::from_nanos(claimed.saturating_sub(account.claimed_busy)).min(possible);
+        let possible = if was_stopped { 0 } else { now.0.saturating_sub(account.seen_at.0) };
+        let used_nanos = claimed.saturating_sub(account.claimed_busy).min(possible);
+        let used = Duration::from_nanos(used_nanos);
         let changed = (seen.activity, seen.busy_processes)
             != (account.seen.activity, account.seen.busy_processes);
         account.believed_busy += used;
-        (account.seen, account.seen_at, account.claimed_busy) = (seen, now, claimed);
+        // A claim can run ahead of `now`, or fall short while it is being written, and is then made
+        // up for next time. It really shrinks when a dead process's last stretch is written off.
+        let shrank = claimed < account.claimed_busy && seen.activity != Activity::Running;
+        account.claimed_busy =
+            if was_stopped || shrank { claimed } else { account.claimed_busy + used_nanos };
+        (account.seen, account.seen_at) = (seen, now);
         account.bound.then_some(Observation { activity: seen.activity, used, changed, newly_bound })
     }
 
