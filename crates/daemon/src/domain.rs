@@ -15,7 +15,8 @@ use runlist_pages::{TENANT_VARIABLE, socket_path};
 use runlist_protocol::Device;
 use rustix::process::geteuid;
 
-const FOLDER_VARIABLE: &str = "RUNLIST_DIR";
+/// The environment variable that names a run-time folder.
+pub const RUN_TIME_VARIABLE: &str = "RUNLIST_DIR";
 const SYSTEM_FOLDER: &str = "/run/runlist";
 const SOCKET: &str = "daemon.sock";
 /// A daemon that is exiting, or has just been killed, is given this many milliseconds to go.
@@ -32,7 +33,7 @@ pub struct Domain {
 impl Domain {
     /// The folder that `RUNLIST_DIR` names, or the system's, or the user's.
     pub fn from_environment() -> Result<Self> {
-        if let Some(folder) = env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty()) {
+        if let Some(folder) = env::var_os(RUN_TIME_VARIABLE).filter(|folder| !folder.is_empty()) {
             return Ok(Self { folder: path::absolute(folder)?, separate: true });
         }
         let system = Self { folder: SYSTEM_FOLDER.into(), separate: false };
@@ -64,7 +65,7 @@ impl Domain {
     /// Makes `command` find this domain, from any directory and as nobody's tenant.
     pub fn pass_to<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         if self.separate {
-            command.env(FOLDER_VARIABLE, &self.folder);
+            command.env(RUN_TIME_VARIABLE, &self.folder);
         }
         command.env_remove(TENANT_VARIABLE)
     }

@@ -22,7 +22,7 @@ use runlist_protocol::Device;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{info, warn};
 
-pub use domain::{Domain, own_folder};
+pub use domain::{Domain, RUN_TIME_VARIABLE, own_folder};
 pub use runlist_policy::Config as PolicyConfig;
 
 use crate::registry::{MAX_TENANTS, Registry};

@@ -60,6 +60,13 @@ impl Tenant {
         })
     }
 
+    /// [`Self::join`] for a shim that shows the program no devices when it has no tenant.
+    pub fn join_or_explain() -> Option<Self> {
+        Self::join()
+            .inspect_err(|error| crate::explain(format_args!("hiding every device: {error}")))
+            .ok()
+    }
+
     /// Finds a device by UUID. One that the daemon does not know is reported to it.
     pub fn find(&self, uuid: u128) -> Option<Slot> {
         let slot = self.grants.find(uuid);

@@ -7,14 +7,13 @@ use std::process::{Command, Stdio};
 use std::{env, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use runlist_daemon::RUN_TIME_VARIABLE;
 use runlist_softgpu_link::{Config, FOLDER_VARIABLE, Link, Request, socket};
 use rustix::process::geteuid;
 
 use crate::cli::{Gpus, Softgpu};
 use crate::shims::Shims;
 use crate::{daemon, ourselves};
-
-const RUN_TIME_VARIABLE: &str = "RUNLIST_DIR";
 
 /// The command, with the software GPUs as its driver.
 pub(crate) fn prepare(Softgpu { gpus, inject, command: words }: Softgpu) -> Result<Command> {

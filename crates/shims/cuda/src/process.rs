@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use parking_lot::{Mutex, RwLock};
-use runlist_gate::{PerProcess, Tenant, explain};
+use runlist_gate::{PerProcess, Tenant};
 use runlist_nvidia::cuda::CUdevice;
 use rustc_hash::FxHashMap;
 
@@ -36,11 +36,8 @@ pub(crate) struct Process {
 
 impl Process {
     fn new() -> Self {
-        let tenant = Tenant::join();
         Self {
-            tenant: tenant
-                .inspect_err(|error| explain(format_args!("hiding every device: {error}")))
-                .ok(),
+            tenant: Tenant::join_or_explain(),
             devices: Devices::new(),
             contexts: RwLock::default(),
             streams: RwLock::default(),

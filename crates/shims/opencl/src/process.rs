@@ -11,7 +11,7 @@ use runlist_gate::{PerProcess, Slot, Tenant};
 use runlist_opencl::Api;
 use rustc_hash::FxHashMap;
 
-use crate::boundary::{contain, explain};
+use crate::boundary::contain;
 use crate::memory::Allocations;
 use crate::stream::Stream;
 use crate::watcher::Watcher;
@@ -50,11 +50,8 @@ pub(crate) struct Process {
 
 impl Process {
     fn new() -> Self {
-        let tenant = Tenant::join();
         Self {
-            tenant: tenant
-                .inspect_err(|error| explain(format_args!("hiding every device: {error}")))
-                .ok(),
+            tenant: Tenant::join_or_explain(),
             slots: Mutex::default(),
             streams: RwLock::default(),
             command_buffers: Mutex::default(),
